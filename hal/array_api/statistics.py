@@ -1,9 +1,7 @@
 """Reductions and running totals."""
 
-import builtins
 import functools
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from hal.array_api.conversion import compute
 from hal.array_api.elementwise import parts
@@ -13,13 +11,9 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops.reductions import identity
 from hal.graph.shapes import as_axes, as_axis
+from hal.layers.floats import Axes, average
+from hal.layers.floats import widen as widen
 from hal.lazy.array import Array
-
-Axes: TypeAlias = int | Iterable[int] | None
-
-
-def widen(x: Node) -> Node:
-    return ops.cast(x, dtypes.widened(x.dtype))
 
 
 def _total_dtype(x: Node, dtype: Any) -> DType:
@@ -111,12 +105,6 @@ def any(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 def count_nonzero(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return compute(lambda x: _total("add", ops.cast(x, dtypes.bool_), axis, None, keepdims), x)
-
-
-def average(x: Node, axis: Axes, keepdims: bool, correction: float = 0) -> Node:
-    """The sum of a float or complex node, over its count less `correction`."""
-    count = builtins.max(_count(x, axis) - correction, 0)
-    return ops.elementwise("div", ops.reduce("add", x, axis, keepdims), ops.const(count, x.dtype))
 
 
 def _inexact(x: Node) -> Node:

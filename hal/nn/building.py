@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from hal.array_api.conversion import as_arrays
-from hal.array_api.statistics import widen
 from hal.base import dtypes
-from hal.base.sizes import Shape
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.lazy.arithmetic import number_node
 from hal.lazy.array import Array, apply
 from hal.lazy.promotion import operand_dtype, promote
 
@@ -34,27 +33,17 @@ def layer(build: Callable[..., Node], *operands: Any, dtype: Any = None) -> Arra
 
 
 def float_layer(build: Callable[..., Node], *operands: Any) -> Array:
-    """A `layer` on floats. Narrow types are widened first, and the result is rounded once."""
+    """A `layer` on floats."""
 
-    def widened(first: Node, *others: Node | None) -> Node:
+    def on_floats(first: Node, *others: Node | None) -> Node:
         dtype = operand_dtype("erf", first.dtype)
         if dtype not in dtypes.FLOATS:
             raise TypeError(f"this function takes real numbers, not {dtype}")
-        return ops.cast(build(*(x and widen(ops.cast(x, dtype)) for x in (first, *others))), dtype)
+        return build(*(x and ops.cast(x, dtype) for x in (first, *others)))
 
-    return layer(widened, *operands)
-
-
-def shaped(name: str, parameter: Node, shape: Shape, trailing: int = 0) -> Node:
-    """A parameter that must have `shape`, with axes of size 1 after it."""
-    if parameter.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {parameter.shape}")
-    return ops.reshape(parameter, (*shape, *[1] * trailing))
+    return layer(on_floats, *operands)
 
 
-def scaled_and_shifted(
-    x: Node, weight: Node | None, bias: Node | None, shape: Shape, trailing: int = 0
-) -> Node:
-    if weight is not None:
-        x = ops.elementwise("mul", x, shaped("weight", weight, shape, trailing))
-    return x if bias is None else ops.elementwise("add", x, shaped("bias", bias, shape, trailing))
+def wide_number(number: float, x: Node) -> Node:
+    """A Python number in the dtype that arithmetic on x is done in."""
+    return number_node(number, dtypes.widened(x.dtype))

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import hal.array_api as xp
 from hal.array_api.conversion import asarray
-from hal.array_api.statistics import widen
 from hal.base import dtypes, sizes
 from hal.base.dtypes import DType, float32, int8, int32, uint8
 from hal.base.sizes import Shape
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
+from hal.layers.floats import widen
+from hal.layers.normalization import scaled_and_shifted
 from hal.lazy.array import Array, apply
-from hal.nn.building import apply_with_gaps, scaled_and_shifted
+from hal.nn.building import apply_with_gaps
 
 _RUN = 16  # bytes of codes that are read together
 _BLOCK = 2 * _RUN

@@ -1,15 +1,15 @@
 """Convolution and pooling, on arrays of [batch, channels, spatial axes...]."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from hal.base import sizes
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers import windows
+from hal.layers.normalization import scaled_and_shifted
 from hal.lazy.array import Array
-from hal.nn.building import float_layer, layer, scaled_and_shifted
+from hal.nn.building import float_layer, layer
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | tuple[int, int]]
@@ -80,37 +80,29 @@ def conv_transpose(
     def build(x: Node, weight: Node, bias: Node | None) -> Node:
         spacing, dilations = _per_axis("stride", stride, x), _per_axis("dilation", dilation, x)
         count = _at_least(1, "groups", groups)
-        if weight.ndim != x.ndim or weight.shape[0] != x.shape[1] or x.shape[1] % count != 0:
-            raise ValueError(f"a weight of shape {weight.shape} in {count} groups doesn't fit x of {x.shape}")
-        channels, outputs, *window = map(sizes.estimate, weight.shape)
         extras = _per_axis("output_padding", output_padding, x, least=0)
-        widths = [
-            (gap * (n - 1) - before, gap * (n - 1) - after + extra)
-            for n, gap, (before, after), extra in zip(window, dilations, _widths(padding, x), extras)
-        ]
-        weight = ops.reshape(ops.flip(weight, range(2, x.ndim)), (count, channels // count, outputs, *window))
-        weight = ops.transpose(weight, (0, 2, 1, *range(3, weight.ndim)))
-        weight = ops.reshape(weight, (count * outputs, channels // count, *window))
-        return _biased(ops.conv(x, weight, [1] * len(window), widths, dilations, count, spacing), bias)
+        return _biased(
+            windows.conv_transpose(x, weight, spacing, _widths(padding, x), dilations, count, extras), bias
+        )
 
     return layer(build, x, weight, bias)
 
 
-def _pooled(
-    kind: str, x: Node, window: PerAxis, stride: PerAxis | None, padding: Padding, dilation: PerAxis
-) -> Node:
+def _pooling(
+    x: Node, window: PerAxis, stride: PerAxis | None, padding: Padding, dilation: PerAxis
+) -> windows.Pooling:
     extents, steps = (
         _per_axis("window", window, x),
         _per_axis("stride", window if stride is None else stride, x),
     )
-    return ops.reduce_window(kind, x, extents, steps, _widths(padding, x), _per_axis("dilation", dilation, x))
+    return windows.Pooling(extents, steps, _widths(padding, x), _per_axis("dilation", dilation, x))
 
 
 def max_pool(
     x: Array, window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0, dilation: PerAxis = 1
 ) -> Array:
     """The maximum of each window. The stride defaults to the window."""
-    return layer(lambda x: _pooled("max", x, window, stride, padding, dilation), x)
+    return layer(lambda x: _pooling(x, window, stride, padding, dilation).reduce("max", x), x)
 
 
 def avg_pool(
@@ -121,12 +113,6 @@ def avg_pool(
     count_include_pad: bool = True,
 ) -> Array:
     """The mean of each window. The stride defaults to the window."""
-
-    def build(x: Node) -> Node:
-        totals = _pooled("add", x, window, stride, padding, 1)
-        if count_include_pad:
-            return ops.elementwise("div", totals, math.prod(_per_axis("window", window, x)))
-        inside = ops.const(1, x.dtype, (1, 1, *x.shape[2:]))
-        return ops.elementwise("div", totals, _pooled("add", inside, window, stride, padding, 1))
-
-    return float_layer(build, x)
+    return float_layer(
+        lambda x: windows.avg_pool(x, _pooling(x, window, stride, padding, 1), count_include_pad), x
+    )

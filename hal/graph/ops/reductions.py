@@ -86,7 +86,7 @@ def conv(
     x: Node,
     weight: Node,
     steps: Sequence[int],
-    padding: Sequence[tuple[int, int]],
+    padding: Sequence[tuple[Size, Size]],
     dilations: Sequence[int],
     groups: int = 1,
     input_dilations: Sequence[int] = (),
@@ -114,7 +114,7 @@ def reduce_window(
     x: Node,
     window: Sequence[int],
     steps: Sequence[int],
-    padding: Sequence[tuple[int, int]],
+    padding: Sequence[tuple[Size, Size]],
     dilations: Sequence[int] = (),
 ) -> Node:
     """Reduces sliding windows over the trailing axes. Padding holds the operation's identity."""
