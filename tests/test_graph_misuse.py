@@ -126,3 +126,9 @@ def test_syncing_a_buffer_raises_its_bad_index():
     g.output(g.take(g.constant([1, 2]), g.input((1,), "int64")))
     with pytest.raises(IndexError):
         hal.sync(hal.compile(g).run(upload([2])))
+
+
+def test_python_cannot_branch_on_a_node():
+    g = hal.Graph()
+    with pytest.raises(hal.TraceError, match=r"<lt bool\[\]> has no value .* Graph.cond"):
+        bool(g.lt(g.input((), "float32"), 0))

@@ -43,4 +43,4 @@ class RecordsError(Error):
 
 
 class TraceError(Error, TypeError):
-    """A function under `hal.jit` asked for a value that exists only when it runs."""
+    """A function under `hal.jit`, or code that builds a graph, asked for a value that only a run has."""

@@ -67,12 +67,13 @@ class _Solver:
         rows, *smaller = levels
 
         def by_kernel(x: Node, taken: Node | None, top: Size, count: Size) -> Node:
-            taken = taken or ops.empty((*batch, rows, columns), x.dtype)
+            taken = ops.empty((*batch, rows, columns), x.dtype) if taken is None else taken
             arguments = [x, base, taken, ops.size_value(top), ops.size_value(count)]
             return call(self._kernel(corner, n, columns, rows), arguments)[0]
 
         def by_blocks(x: Node, taken: Node | None, top: Size, count: Size) -> Node:
-            rest = elementwise("sub", _rows_of(x, top, count), taken) if taken else _rows_of(x, top, count)
+            rest = _rows_of(x, top, count)
+            rest = rest if taken is None else elementwise("sub", rest, taken)
             return ops.update_slice(x, self.solved(rest, corner + top, smaller), (*[0] * len(batch), top, 0))
 
         return self._in_blocks(sides, corner, rows, by_blocks if smaller else by_kernel)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from hal.base.dtypes import ALL, COMPLEX, FLOATS, INEXACT, INTEGERS, DType, bool_
+from hal.base.errors import TraceError
 from hal.base.sizes import Shape
 
 _NUMBERS, _REAL, _BITS = INTEGERS | INEXACT, INTEGERS | FLOATS, INTEGERS | {bool_}
@@ -111,6 +112,12 @@ class Node:
     def on(self, inputs: Sequence[Node]) -> Node:
         """The same operation on other inputs."""
         return Node(self.op, tuple(inputs), self.shape, self.dtype, self.attr, self.sizes)
+
+    def __bool__(self) -> bool:
+        raise TraceError(
+            f"{self} has no value until its graph runs, so Python can't branch on it; "
+            "use Graph.where or Graph.cond, or test for a missing node with `is None`"
+        )
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype.name}{list(self.shape)}>"

@@ -21,7 +21,8 @@ _NEAR = 6  # nodes between a sum and the mean that is made of it
 def with_one_pass_variances(outputs: Sequence[Node], target: Target) -> list[Node]:
     def rule(node: Node, inputs: list[Node]) -> Node:
         node = node.on(inputs)
-        return (node.op == "reduce" and _in_one_pass(node, target.cache_bytes[2])) or node
+        found = _in_one_pass(node, target.cache_bytes[2]) if node.op == "reduce" else None
+        return node if found is None else found
 
     return rewrite(outputs, rule) if "float64" in target.native else list(outputs)
 

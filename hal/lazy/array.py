@@ -417,7 +417,7 @@ def overwrite_all(arrays: Sequence[Array], values: Sequence[Node], device: Devic
             if reason := x._why_readonly():
                 raise ValueError(f"assignment destination is read-only: {reason}")
             owner, layout = x._storage.visible(), x._layout()
-            old = new.get(owner) or owner.value()
+            old = new[owner] if owner in new else owner.value()
             if old.marks & CHECKED and x._is_whole():  # nothing is left that depends on the index
                 old = ops.empty(old.shape, old.dtype)
             new[owner] = ops.assign(old, value, layout.strides, layout.offset)

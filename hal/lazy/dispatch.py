@@ -78,7 +78,8 @@ def fast_path(compiled: Compiled, tree: trees.Tree, leaves: Sequence[Any], varyi
     written = [owners[origin] for origin in compiled.written]
     for owner in written:  # it has no pending readers, nothing relies on its value, and it is given once
         others = "".join(f" or {owner} is {other}" for other in owners.values() if other != owner)
-        guards.append(f"if not {owner}.ready or {owner}.node or {owner}.watchers{others}: return MISS")
+        busy = f"not {owner}.ready or {owner}.node is not None or {owner}.watchers"
+        guards.append(f"if {busy}{others}: return MISS")
     block = []
     for origin in compiled.sources:
         if isinstance(origin, Storage) and origin in compiled.frozen:

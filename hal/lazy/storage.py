@@ -116,7 +116,7 @@ class _Pending:
         # Another thread may append a storage and drop the one it came from, so this follows the list's end.
         for entry in self.entries:
             count += 1
-            if (storage := entry[0]()) is not None and storage.buffer is None and storage.node:
+            if (storage := entry[0]()) is not None and storage.buffer is None and storage.node is not None:
                 if storage.node.inputs:
                     waiting[storage] = entry
                 else:
@@ -177,7 +177,7 @@ def write(values: dict[Storage, Node], device: Device) -> None:
                     old = None  # its buffer is part of a compiled function
                 storage.about_to_change()
                 storage.node, storage.buffer, storage.ready, storage.previous = node, None, None, old
-            _defer(values, device, now=any(s.previous and s.previous.attr.shared for s in values))
+            _defer(values, device, now=any(s.previous is not None and s.previous.attr.shared for s in values))
         except BaseException:
             for storage, state in before.items():
                 if storage.buffer is None:
@@ -279,7 +279,9 @@ def run_all() -> list[Storage]:
     """Enqueues all pending work, and gives the storages that it was for."""
     with lock:
         waiting = _pending.storages()
-        waiting.update({s: d for s, d in _pending.constants.items() if s.buffer is None and s.node})
+        waiting.update(
+            {s: d for s, d in _pending.constants.items() if s.buffer is None and s.node is not None}
+        )
         run(waiting)
     return list(waiting)
 
@@ -316,19 +318,21 @@ def _run(wanted: Iterable[Storage], device: Device) -> None:
     waiting = _pending.storages()
     storages = dict.fromkeys(wanted)
     while True:
-        nodes = ordered([*(s.value() for s in storages), *(s.previous for s in storages if s.previous)])
+        nodes = ordered(
+            [*(s.value() for s in storages), *(s.previous for s in storages if s.previous is not None)]
+        )
         count = len(storages)
         if len(waiting) > count:
             # What is computed on the way is kept if an array still names it; and before a buffer is
             # overwritten, everything that was recorded as reading it runs too.
             needed = set(nodes)
             storages.update({s: None for s in waiting if s.node in needed})
-            replaced = {s.previous for s in storages if s.previous}
+            replaced = {s.previous for s in storages if s.previous is not None}
             replaced.update(node for node in nodes if node.op == "call")  # one run gives all of its results
             storages.update(dict.fromkeys(_readers(replaced, waiting) if replaced else ()))
         if len(storages) == count:
             break
-    old = {i: s.previous for i, s in enumerate(storages) if s.previous}
+    old = {i: s.previous for i, s in enumerate(storages) if s.previous is not None}
     into = {i: node for i, node in old.items() if node.attr.shared}
     donated = {i: node for i, node in old.items() if i not in into}
     recording = record(nodes, [storage.value() for storage in storages], frozenset(), into, donated)

@@ -26,8 +26,8 @@ def layer(build: Callable[..., Node], *operands: Any, dtype: Any = None) -> Arra
     """As `apply_with_gaps`, with the operands cast to `dtype`, or else to their common one."""
 
     def cast(*nodes: Node | None) -> Node:
-        common = promote(*{x.dtype for x in nodes if x}) if dtype is None else dtype
-        return build(*(x and ops.cast(x, common) for x in nodes))
+        common = promote(*{x.dtype for x in nodes if x is not None}) if dtype is None else dtype
+        return build(*(None if x is None else ops.cast(x, common) for x in nodes))
 
     return apply_with_gaps(cast, *operands)
 
@@ -39,7 +39,7 @@ def float_layer(build: Callable[..., Node], *operands: Any) -> Array:
         dtype = operand_dtype("erf", first.dtype)
         if dtype not in dtypes.FLOATS:
             raise TypeError(f"this function takes real numbers, not {dtype}")
-        return build(*(x and ops.cast(x, dtype) for x in (first, *others)))
+        return build(*(None if x is None else ops.cast(x, dtype) for x in (first, *others)))
 
     return layer(on_floats, *operands)
 

@@ -9,7 +9,7 @@ from hal.nn.building import float_layer, wide_number
 
 
 def _over_last_axes(x: Node, weight: Node | None, bias: Node | None, eps: float, centre: bool) -> Node:
-    rank = max([1, *(parameter.ndim for parameter in (weight, bias) if parameter)])
+    rank = max([1, *(parameter.ndim for parameter in (weight, bias) if parameter is not None)])
     return normalization.layer_norm(x, rank, weight, bias, wide_number(eps, x), centre)
 
 

@@ -94,11 +94,11 @@ def _weight(codes: Node, scales: Node, zero_points: Node | None, bits: int) -> _
             "codes are [outputs, inputs], and scales [], [outputs] or [outputs, groups]; "
             f"not shapes {codes.shape} and {scales.shape}"
         )
-    if zero_points and (zero_points.dtype != codes.dtype or codes.dtype in dtypes.FLOAT8):
+    if zero_points is not None and (zero_points.dtype != codes.dtype or codes.dtype in dtypes.FLOAT8):
         raise TypeError(
             f"zero points are integers of the codes' dtype, not {zero_points.dtype} for {codes.dtype} codes"
         )
-    if zero_points and zero_points.shape != scales.shape:
+    if zero_points is not None and zero_points.shape != scales.shape:
         raise ValueError(f"zero points must have the scales' shape {scales.shape}, not {zero_points.shape}")
     (outputs, nbytes), groups = codes.shape, scales.shape[1] if scales.ndim == 2 else 1
     if 0 in (groups, nbytes) or nbytes % groups != 0:
@@ -111,7 +111,7 @@ def _weight(codes: Node, scales: Node, zero_points: Node | None, bits: int) -> _
         return ops.reshape(x, (*x.shape, *[1] * (4 - x.ndim)))
 
     codes = ops.reshape(codes, (outputs, groups, nbytes // groups // run, run))
-    return _Weight(codes, by_group(scales), zero_points and by_group(zero_points), packed)
+    return _Weight(codes, by_group(scales), None if zero_points is None else by_group(zero_points), packed)
 
 
 def _few_tokens(x: Node, weight: _Weight) -> Node:
@@ -166,7 +166,8 @@ def quantized_linear(
                 f"{bits}-bit codes of [outputs, inputs] = {weight.shape} don't fit x of shape {x.shape}"
             )
         product = _product(ops.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1])), weight)
-        result = scaled_and_shifted(product, None, bias and ops.cast(bias, product.dtype), weight.shape[:1])
+        shift = None if bias is None else ops.cast(bias, product.dtype)
+        result = scaled_and_shifted(product, None, shift, weight.shape[:1])
         return ops.reshape(ops.cast(result, x.dtype), (*x.shape[:-1], weight.shape[0]))
 
     return apply_with_gaps(build, x, codes, scales, zero_points, bias)
