@@ -10,6 +10,7 @@ from hal.array_api.manipulation import moveaxis
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.shapes import as_axes
+from hal.layers.einsum import einsum as contracted
 from hal.lazy.array import Array, apply
 
 
@@ -48,34 +49,6 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     return compute(build, *(moveaxis(x, axis, -1) for x in as_arrays(x1, x2)))
 
 
-def _labels(term: str, dots: int) -> list[Any]:
-    """A term's letters, with negative numbers for the axes of its ellipsis."""
-    before, ellipsis, after = term.partition("...")
-    if not all(map(str.isalpha, before + after)):
-        raise ValueError(f"einsum subscripts are letters and at most one '...', not {term!r}")
-    return [*before, *range(-dots if ellipsis else 0, 0), *after]
-
-
 def einsum(subscripts: str, /, *operands: Array) -> Array:
     """NumPy's einsum, as a new array. The operands are contracted from left to right."""
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    if len(inputs.split(",")) != len(operands):
-        raise ValueError(f"{subscripts!r} doesn't describe {len(operands)} operands")
-
-    def build(*nodes: Node) -> Node:
-        terms = [_labels(term, x.ndim - len(term) + 3) for term, x in zip(inputs.split(","), nodes)]
-        once = sorted(label for label in inputs if label.isalpha() and inputs.count(label) == 1)
-        dots = len({label for term in terms for label in term if isinstance(label, int)})
-        wanted = _labels(output if arrow else "..." + "".join(once), dots)
-        if dots and -1 not in wanted:
-            raise ValueError(f"the output of {subscripts!r} needs a '...'")
-        (result, labels), *rest = [*zip(nodes, terms)]
-        rest = rest or [(ops.const(1, result.dtype), [])]
-        for done, (x, term) in enumerate(rest, 1):
-            needed = {label for _, later in rest[done:] for label in later}.union(wanted)
-            kept = [label for label in dict.fromkeys(labels + term) if label in needed]
-            kept = wanted if done == len(rest) else kept
-            result, labels = ops.contract(result, labels, x, term, kept), kept
-        return result
-
-    return compute(build, *operands)
+    return compute(lambda *nodes: contracted(subscripts, nodes), *operands)
