@@ -11,7 +11,8 @@ import hal
 import hal.array_api as xp
 from hal import blas, nn
 from hal.schedules import simt as schedules
-from hal.schedules.simt import attention, contractions, registers, skinny, small, transposes
+from hal.schedules.collector import Collector
+from hal.schedules.simt import attention, contractions, peeling, registers, skinny, small, transposes
 from tests.gpu_cases import (
     BF16,
     assert_close,
@@ -45,6 +46,17 @@ def reaches(monkeypatch):
 
 
 @pytest.fixture
+def five_parts(monkeypatch):
+    """Splits the keys of any attention."""
+    plain = Collector.choose_one
+    monkeypatch.setattr(
+        Collector,
+        "choose_one",
+        lambda out, name, *args: 5 if "attention" in name else plain(out, name, *args),
+    )
+
+
+@pytest.fixture
 def core_only(monkeypatch):
     monkeypatch.setattr(
         schedules, "schedule", lambda *args, plain=schedules.schedule: plain(*args[:3], lambda *_: None)
@@ -71,6 +83,42 @@ def test_attention_survives_hidden_tiles(simt, reaches):
     bias = normal("f4", 40, 300)
     bias[0], bias[1, :200], bias[2, 10:], bias[3, 7], bias[4, 290] = -np.inf, -np.inf, -np.inf, 3e10, np.nan
     check_attention(simt, "f4", (1, 1), 40, 300, 16, 16, mask=bias, dynamic={1: 2, 2: 2, 3: 1})
+
+
+@pytest.mark.parametrize("own", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "queries", "keys", "features", "causal", "dynamic"),
+    [
+        (BF16, 1, 1100, 128, False, {}),
+        ("f2", 19, 701, 64, False, {}),
+        (BF16, 3, 1030, 32, True, {1: 2, 2: 2}),
+        ("f4", 1, 700, 20, False, {}),
+    ],
+)
+def test_attention_with_split_keys(
+    hopper, request, five_parts, own, dtype, queries, keys, features, causal, dynamic
+):
+    """Causal queries leave all but one part spare."""
+    if not own:
+        request.getfixturevalue("core_only")
+    shape = queries, keys, features, features
+    assert check_attention(hopper, dtype, (1, 1) if causal else (4, 1), *shape, causal, dynamic=dynamic) == 2
+
+
+@pytest.mark.parametrize("dtype", [BF16, "f4"])
+def test_split_keys_survive_hidden_parts(hopper, five_parts, dtype):
+    bias = normal("f4", 6, 900)
+    bias[0], bias[1, :700], bias[2, 10:], bias[3, 7], bias[4, 890] = -np.inf, -np.inf, -np.inf, 3e10, np.nan
+    bias[5], bias[5, 400] = -3e38, -1e38
+    assert check_attention(hopper, dtype, (1, 1), 6, 900, 32, 32, mask=bias.astype(dtype)) == 2
+
+
+@pytest.mark.parametrize("dtype", [BF16, "f4"])
+@pytest.mark.parametrize(("length", "dynamic"), [(199, {}), (262, {}), (203, {0: 1, 1: 0})])
+def test_map_of_misaligned_rows(simt, reaches, dtype, length, dynamic):
+    reaches(peeling.Peeled, "end")
+    arrays = integers(dtype, 50 * simt.info.target.cores + 1, length), integers(dtype, length)
+    assert check_exactly(simt, lambda _, x, b: x * 3 + b, *arrays, dynamic=dynamic) == 1
 
 
 def test_attention_between_other_stages(simt, reaches):
@@ -100,7 +148,8 @@ def test_weights_that_are_used_again_or_never_normalised(simt):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "length"), [("f4", 5), ("f4", 259), ("f4", 8200), (BF16, 768), ("f2", 4104), ("f8", 1000)]
+    ("dtype", "length"),
+    [("f4", 5), ("f4", 259), ("f4", 8200), (BF16, 768), (BF16, 771), ("f2", 4104), ("f8", 1000)],
 )
 def test_rows_in_registers(simt, reaches, dtype, length):
     reaches(registers._HeldRows, "emit")

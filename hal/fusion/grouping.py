@@ -115,7 +115,7 @@ def _pays(chain: _Chain, target: Target) -> bool:
     """Whether a schedule that shares out only the rows loses nothing against separate kernels."""
     assert chain.rows is not None
     count = estimate(volume(chain.rows[0]))
-    needed = target.cores
+    needed, may_split = target.cores, False
     operand_bytes = 0
     for stage, rows in zip(chain.stages, chain.rows):
         if contraction := stage.contraction:
@@ -123,10 +123,12 @@ def _pays(chain: _Chain, target: Target) -> bool:
                 return False
             depth, width = estimate(volume(stage.inner)), estimate(volume(contraction.columns))
             nbytes = depth * width * len(contraction.rights) * contraction.left.dtype.itemsize
-            # With few rows, a SIMT schedule can still share out the keys of attention, or part the stages.
-            many = estimate(rows[-1].extent) >= 32 and (count >= 32 * target.cores or target.family == "simt")
-            if min(depth, width) <= _THIN and many:
-                continue  # every block of rows reads the other operand again, but many rows share that
+            many = estimate(rows[-1].extent) >= 32 and count >= 32 * target.cores
+            if min(depth, width) <= _THIN and (many or target.family == "simt"):
+                # Every block of rows reads the other operand again, but many rows share that. With few, a
+                # SIMT schedule can share out the keys of attention, or part the stages.
+                may_split = target.family == "simt"
+                continue
             operand_bytes += nbytes
             needed = max(needed, 4 * target.cores)
         elif any(
@@ -135,7 +137,7 @@ def _pays(chain: _Chain, target: Target) -> bool:
             needed = max(needed, 64 * target.cores)  # its vectors run across the rows
     small = sum(map(_points, chain.stages)) <= _SMALL_CHAIN * target.subgroup_lanes
     return operand_bytes <= min(target.cache_bytes[1] // 2, _MOST_OPERAND_BYTES) and (
-        count >= needed or small
+        count >= needed or small or may_split
     )
 
 

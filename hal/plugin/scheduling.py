@@ -11,7 +11,7 @@ from hal.schedules.collector import Collector, Described
 from hal.schedules.points import KernelBuilder, Point, Where, lane
 from hal.schedules.product import Product
 from hal.schedules.simt import emit_maps, emit_stage
-from hal.schedules.simt.attention import has_enough_queries
+from hal.schedules.simt.key_splits import KeySplit, split_keys
 from hal.schedules.simt.lanes import coordinates, large
 from hal.schedules.simt.tiles import Sums, Tile, finish, runs_along_depth
 from hal.schedules.spans import Span
@@ -20,9 +20,8 @@ from hal.schedules.streams import Attention, ReducedProduct
 from hal.schedules.triangles import is_triangular, needed_depth
 
 __all__ = [
-    "Attention", "Axis", "Collector", "Described", "Expr", "KernelBuilder", "Point", "Product",
+    "Attention", "Axis", "Collector", "Described", "Expr", "KernelBuilder", "KeySplit", "Point", "Product",
     "ReducedProduct", "Size", "Span", "Stage", "Store", "Sums", "Tensor", "Tile", "Where", "accumulators",
-    "coordinates", "emit_maps", "emit_stage", "expr", "finish", "functions", "has_enough_queries",
-    "is_triangular", "lane", "large", "needed_depth",
-    "runs_along_depth", "sizes", "split_depth", "volume",
+    "coordinates", "emit_maps", "emit_stage", "expr", "finish", "functions", "is_triangular", "lane", "large",
+    "needed_depth", "runs_along_depth", "sizes", "split_depth", "split_keys", "volume",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """Schedules for devices that run many lanes in step. A group is a block of lanes with shared memory."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -60,6 +61,11 @@ def _emit_region(out: Collector, region: Region) -> None:
         if emit := rows_in_registers(region, out.target):
             return emit(out)
         if rows_fill_the_device(region, out.target) and any(map(out.attempt, rows(region))):
+            return
+        runs = [list(run) for _, run in itertools.groupby(region.stages, lambda x: x.contraction and x)]
+        if len(runs) > 1:  # what lies between the products may still make one kernel
+            for run in runs:
+                _emit_region(out, _part(region, run))
             return
     for stage in region.stages:
         emit_stage(out, stage)

@@ -18,7 +18,7 @@ from hal.base import sizes
 from hal.base.sizes import Size, estimate
 from hal.fusion import expr
 from hal.fusion.expr import Tensor
-from hal.fusion.region import volume
+from hal.fusion.loops import tidy
 from hal.kir import functions
 from hal.kir.ir import Value
 from hal.kir.target import Target
@@ -26,44 +26,50 @@ from hal.schedules.collector import Collector
 from hal.schedules.points import KernelBuilder, Point, Where, lane
 from hal.schedules.simt import lanes
 from hal.schedules.simt.contractions import multiplier_for
+from hal.schedules.simt.key_splits import KeySplit, split_keys
 from hal.schedules.simt.lanes import LANES, Team
+from hal.schedules.simt.maps import map_kernel
 from hal.schedules.simt.tiles import Sums, Tile, finish
 from hal.schedules.spans import Span, below
 from hal.schedules.streams import Attention
 
 _KEYS = 64  # in a tile
 _WIDEST = 128  # values' features
-_FEW_KEYS = 2048  # with more, a few blocks of queries had better share the keys out between the cores
-
-
-def has_enough_queries(work: Attention, target: Target) -> bool:
-    blocks = estimate(volume(work.scores.batch) * sizes.ceil_div(work.scores.m.extent, 64))
-    return 4 * blocks >= target.cores or estimate(work.scores.n.extent) <= _FEW_KEYS
+_RESIDENT = 2  # groups on a core
 
 
 def online_attention(work: Attention, target: Target) -> list[Callable[[Collector], None]]:
     """The ways to do it. Each needs less shared memory than the one before."""
     features = work.mixing.n.extent
-    if not isinstance(features, int) or features > _WIDEST or not has_enough_queries(work, target):
+    if not isinstance(features, int) or features > _WIDEST:
         return []
 
     def emit(height: int, out: Collector) -> None:
-        scores = work.scores
+        whole, cut = split_keys(out, work, height, _KEYS, _RESIDENT * target.cores)
+        scores = whole.scores
         counts = *(axis.extent for axis in scores.batch), sizes.ceil_div(scores.m.extent, height)
         with out.kernel() as k:
             for *index, down in lanes.grid(k, *counts):
-                _Block(k, out, work, dict(zip(scores.batch, index)), down * height, height).run()
+                _Block(k, out, whole, cut, dict(zip(scores.batch, index)), down * height, height).run()
+        if cut:
+            map_kernel(out, tidy(cut.ending))
 
-    return [
-        functools.partial(emit, height) for height in (64, 32) if height * work.score.dtype.itemsize <= 256
-    ]
+    is_tall = estimate(work.scores.m.extent) > 32 and work.score.dtype.itemsize <= 4
+    return [functools.partial(emit, height) for height in ((64, 32) if is_tall else (32,))]
 
 
 class _Block:
     def __init__(
-        self, k: KernelBuilder, out: Collector, work: Attention, where: Where, top: Size, height: int
+        self,
+        k: KernelBuilder,
+        out: Collector,
+        work: Attention,
+        cut: KeySplit | None,
+        where: Where,
+        top: Size,
+        height: int,
     ) -> None:
-        self.k, self.work, self.where, self.height = k, work, where, height
+        self.k, self.work, self.cut, self.where, self.height = k, work, cut, where, height
         self.rows, self.dtype = Span(top, work.scores.m.extent - top), work.score.dtype
         self.team, self.pitch = Team(LANES // height), _KEYS + 8  # so that rows start in different banks
         narrow = expr.narrowed(work.mixing.left).dtype
@@ -86,9 +92,13 @@ class _Block:
         seen = scores.n.extent
         if self.work.sight is not None:
             seen = sizes.minimum(seen, sizes.maximum(self.rows.start + self.height + self.work.sight, 1))
+        start: Size = 0
         steps = k.value(sizes.ceil_div(seen, _KEYS))
+        if self.cut:
+            first_step, steps, self.is_spare = self.cut.steps(k, self.where, steps)
+            start = k.size(first_step)
         for step in k.range(steps):
-            left = k.size(step) * _KEYS
+            left = (start + k.size(step)) * _KEYS
             keys = Span(left, scores.n.extent - left)
             floor = k.shared_bytes
             tile = Tile(self.where, self.rows, keys, Span(0, scores.k.extent))
@@ -144,10 +154,16 @@ class _Block:
         fast = None if self.weights is self.scores else functions.approximate(self.k, "exp", 16, x)
         return functions.apply(self.k, "exp", x) if fast is None else fast
 
-    def write(self, tile: Tile, results: Iterable[Sums], width: int) -> None:
+    def write(self, tile: Tile, results: list[Sums], width: int) -> None:
         k, total = self.k, self.team.combine(self.k, self.total.value, operator.add)
-        with k.when(self.team.member(k) == 0):
-            k.store(self.factors, self.team.number(k), total)
-        k.barrier()
-        normalised = [Sums(row, column, [x / k.load(self.factors, row)]) for row, column, (x,) in results]
-        finish(k, self.mixing, tile, normalised, self.height, width)
+        row, is_first = self.team.number(k), self.team.member(k) == 0
+        if self.cut:
+            with k.when(is_first & (row < self.rows.length)):
+                where = {**self.where, self.mixing.m: self.rows.start + k.size(row)}
+                self.cut.store(k, where, self.peak.value, total, self.is_spare)
+        else:
+            with k.when(is_first):
+                k.store(self.factors, row, total)
+            k.barrier()
+            results = [Sums(at, column, [x / k.load(self.factors, at)]) for at, column, (x,) in results]
+        finish(k, self.mixing, tile, results, self.height, width)

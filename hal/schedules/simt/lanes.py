@@ -87,13 +87,18 @@ def read_once(stage: Stage, target: Target) -> frozenset[Tensor]:
     return large((t for t in stage.reads if t not in stage.writes and 2 * estimate(t.size) > points), target)
 
 
+def widest(tensors: Iterable[Tensor], target: Target) -> int:
+    """The elements for one wide access to the narrowest of the tensors."""
+    return min(target.vector_bytes // min(tensor.dtype.itemsize for tensor in tensors), _WIDEST)
+
+
 def vector_width(places: Iterable[tuple[Tensor, Size]], axis: Axis, target: Target) -> int:
     """How many points of `axis` a lane should take together: enough for one wide access, where most of the
     accesses along it are contiguous and aligned."""
     moving = [(tensor, at) for tensor, at in places if axis in sizes.leaves(at)]
     if not moving or any(sizes.stride_of(at, axis) != 1 for _, at in moving):
         return 1
-    width = min(target.vector_bytes // min(tensor.dtype.itemsize for tensor, _ in moving), _WIDEST)
+    width = widest((tensor for tensor, _ in moving), target)
     aligned = sum((at - axis.size) % width == 0 for _, at in moving)
     return width if 2 * aligned >= len(moving) and estimate(axis.extent) >= width else 1
 

@@ -13,11 +13,13 @@ from hal.schedules.collector import Collector
 from hal.schedules.points import KernelBuilder, Point, lane, store_together
 from hal.schedules.simt import lanes, transposes
 from hal.schedules.simt.lanes import LANES, Space
+from hal.schedules.simt.peeling import Peeled, peeled
 from hal.schedules.spans import Box, below, span_of
 
 _NARROW_POINTS = 4  # for each lane, where one scalar in flight wouldn't keep memory busy
 _LIGHT = 24  # operations; a lane that has more takes two vectors, to have more in flight
 _STRIP, _WIDE_STRIP = 8, 2  # rows, of scalars and of vectors
+_PEELED_POINTS = 32  # for each lane of the device, at least
 _COUNTS = (1, 2, 4, 8, 16)  # of rows or points, for the tuner
 
 
@@ -113,10 +115,30 @@ def _in_runs(stage: Stage, space: Space, count: int) -> _Work:
     return _Work(sizes.ceil_div(space.total, LANES * count), emit)
 
 
-def _plan(out: Collector, stage: Stage) -> _Work:
+def _plan(out: Collector, stage: Stage) -> list[_Work]:
     if turning := transposes.plan(stage, out.target):
-        return _Work(turning.groups, turning.emit)
-    space = _space(out.target, stage, {})
+        return [_Work(turning.groups, turning.emit)]
+    if row := _peeled(stage, out.target):
+        *others, last = stage.axes
+        along, end = Axis(last.number, row.vectors * row.width), Axis(last.number, row.ends)
+        body = stage.over((*others, along), (), {last: row.head + along.size})
+        ends = stage.over((*others, end), (), {last: row.end(end.size)})
+        return [_plainly(ends, Space(ends.axes, {})), _dealt(out, body, Space(body.axes, {}, row.width))]
+    return [_dealt(out, stage, _space(out.target, stage, {}))]
+
+
+def _peeled(stage: Stage, target: Target) -> Peeled | None:
+    """Little work is bound by its launch, and masked accesses are never wide."""
+    points = volume(stage.axes)
+    if len(stage.axes) < 2 or estimate(points) < _PEELED_POINTS * LANES * target.cores:
+        return None
+    if any(x.args for x in stage.loads) or any(store.mask for store in stage.stores):
+        return None
+    row = peeled(lanes.accesses(stage), stage.axes[-1], points, target)
+    return row if row and row.head != 0 else None
+
+
+def _dealt(out: Collector, stage: Stage, space: Space) -> _Work:
     narrow = space.width * max(tensor.dtype.itemsize for tensor, _ in lanes.accesses(stage)) < 16
     needed = space.total // (LANES * _NARROW_POINTS)
     many = lanes.parts_to_fill(out.target, needed, 2) == 1
@@ -132,7 +154,7 @@ def _plan(out: Collector, stage: Stage) -> _Work:
 
 def map_kernel(out: Collector, *stages: Stage) -> None:
     """One kernel for stages that don't depend on each other."""
-    works = [_plan(out, stage) for stage in stages]
+    works = [work for stage in stages for work in _plan(out, stage)]
     with out.kernel() as k:
         for (group,) in lanes.grid(k, sum(work.groups for work in works)):
             if len(works) == 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from hal.base import sizes
@@ -18,6 +18,8 @@ from hal.schedules.collector import Collector
 from hal.schedules.points import KernelBuilder, Point, Where, lane
 from hal.schedules.simt import lanes
 from hal.schedules.simt.lanes import LANES, Space, Team
+from hal.schedules.simt.peeling import Peeled, peeled
+from hal.schedules.spans import held
 
 _USUAL_ELEMENTS, _MOST_ELEMENTS = 16, 64  # of a row, in one lane
 _USUAL_VECTORS = 8
@@ -28,7 +30,7 @@ class _HeldRows(NamedTuple):
     along: Axis
     passes: list[tuple[Expr, ...]]  # of reductions
     stores: list[Store]
-    width: int
+    row: Peeled
     team: Team
 
     def emit(self, out: Collector) -> None:
@@ -38,30 +40,40 @@ class _HeldRows(NamedTuple):
                 row, exists = _clamped(k, self.team.number(k) + group * teams, space.total, teams)
                 self._row(k, space.where(k, row), exists)
 
+    def _share(self, k: KernelBuilder, count: Size) -> Iterator[tuple[Size, Value]]:
+        """This lane's numbers below `count`, and whether each is more than a repeat of the last."""
+        size, member = self.team.size, self.team.member(k)
+        for first in range(0, estimate(count), size):
+            yield _clamped(k, member + first, count, 1 if first + size <= estimate(count) else size)
+
     def _row(self, k: KernelBuilder, where: Where, exists: Value) -> None:
-        size, member, count = self.team.size, self.team.member(k), estimate(self.along.extent) // self.width
-        vectors = []
-        for first in range(0, count, size):
-            number, inside = _clamped(k, member + first, count, 1 if first + size <= count else size)
-            along = number * self.width + (lane(self.width).size if self.width > 1 else 0)
-            vectors.append(({**where, self.along: along}, inside))
+        row, member = self.row._replace(head=sizes.substitute(self.row.head, where)), self.team.member(k)
+        first = row.head + (lane(row.width).size if row.width > 1 else 0)
+        body = [(first + number * row.width, inside) for number, inside in self._share(k, row.vectors)]
+        ends = [(held(k, row.end(number)), inside) for number, inside in self._share(k, row.ends)]
         known: dict[Expr, Value] = {}
+
+        def points(places: list[tuple[Size, Value]], width: int) -> list[tuple[Point, Value]]:
+            return [(Point(k, {**where, self.along: at}, width, known=known), new) for at, new in places]
+
         for reductions in self.passes:
-            points = [(Point(k, at, self.width, known=known), inside) for at, inside in vectors]
+            vectors, scalars = points(body, row.width), points(ends, 1)
             for x in reductions:
-                total, combine = (
-                    accumulators.start(k, x, self.width),
-                    functools.partial(accumulators.combine, k, x),
-                )
-                for point, inside in points:
-                    total = k.select(inside, accumulators.accumulate(point, x, total, masked=False), total)
-                known[x] = self.team.combine(k, k.fold(total, combine), combine)
+                combine = functools.partial(accumulators.combine, k, x)
+                total = _accumulated(x, accumulators.start(k, x, row.width), vectors)
+                known[x] = self.team.combine(k, _accumulated(x, k.fold(total, combine), scalars), combine)
         wide = [store for store in self.stores if self.along in sizes.leaves(store.at)]
-        for at, inside in vectors:
+        for point, inside in points(body, row.width) + points(ends, 1):
             with k.when(exists & inside):
-                Point(k, at, self.width, known=known).store(wide)
+                point.store(wide)
         with k.when(exists & (member == 0)):
             Point(k, where, known=known).store(store for store in self.stores if store not in wide)
+
+
+def _accumulated(reduction: Expr, total: Value, points: list[tuple[Point, Value]]) -> Value:
+    for point, counts in points:
+        total = point.k.select(counts, accumulators.accumulate(point, reduction, total, masked=False), total)
+    return total
 
 
 def _clamped(k: KernelBuilder, number: Value, count: Size, step: int) -> tuple[Size, Value]:
@@ -91,7 +103,9 @@ def rows_in_registers(region: Region, target: Target) -> Callable[[Collector], N
         return None
     width = lanes.vector_width(places, chain.along, target)
     width = width if length % width == 0 else 1
-    vectors = length // width
+    points = volume((*region.rows, chain.along))
+    row = peeled(places, chain.along, points, target) or Peeled(length, 0, length // width, width)
+    vectors, width = estimate(row.vectors), row.width
     usual = -(-vectors // min(_USUAL_ELEMENTS // width, _USUAL_VECTORS))
     to_fill = target.cores * 4 * LANES // estimate(volume(region.rows))
     size = lanes.power_of_two(min(max(usual, to_fill, 8), vectors), LANES)
@@ -102,6 +116,6 @@ def rows_in_registers(region: Region, target: Target) -> Callable[[Collector], N
     def emit(out: Collector) -> None:
         space = {"size": [n for n in lanes.TEAM_SIZES if fewest <= n < 2 * vectors]}
         team = out.choose("simt.rows.team", region, Team(size), space)
-        _HeldRows(region.rows, chain.along, passes, stores, width, team).emit(out)
+        _HeldRows(region.rows, chain.along, passes, stores, row, team).emit(out)
 
     return emit

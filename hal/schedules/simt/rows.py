@@ -28,13 +28,17 @@ from hal.schedules.work import work_of
 _BLOCK_POINTS = 16 * LANES
 _LINE_BYTES = 64
 _SHORT_WORK = 8 << 20  # takes one core about as long as a few launches
+_SHORT_READ = 256 << 10  # bytes; likewise
 _MOST_LOCAL_BYTES = 40 << 10  # in shared memory; more would leave room for too few groups
 
 
 def rows_fill_the_device(region: Region, target: Target) -> bool:
     """Or else there is so little work that the launches of separate kernels would cost more."""
     blocks = estimate(volume(region.rows)) // _block_rows(region, target)
-    return 2 * blocks >= target.cores or estimate(work_of(region)) <= _SHORT_WORK * max(blocks, 1)
+    rights = (x for stage in region.stages if stage.contraction for x in stage.contraction.rights)
+    nbytes = sum(estimate(t.size) * t.dtype.itemsize for t in {x.attr for x in expr.loads(rights)})
+    share = max(estimate(work_of(region)) / _SHORT_WORK, nbytes / _SHORT_READ)
+    return 2 * blocks >= target.cores or share <= max(blocks, 1)
 
 
 def rows(region: Region) -> list[Callable[[Collector], None]]:

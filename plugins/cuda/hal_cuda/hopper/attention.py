@@ -15,16 +15,18 @@ from hal.plugin.scheduling import (
     Attention,
     Collector,
     KernelBuilder,
+    KeySplit,
     Where,
     coordinates,
+    emit_stage,
     expr,
-    has_enough_queries,
     sizes,
+    split_keys,
     volume,
 )
 from hal_cuda.hopper import ptx
 from hal_cuda.hopper.attention_tiles import Tile, Tiles, Tiling, choose_tiling, tuned_tiling
-from hal_cuda.hopper.fragments import Corner, offsets, points, spread
+from hal_cuda.hopper.fragments import Corner, offsets, place, points, spread
 from hal_cuda.hopper.operands import Matrices, Source, as_operands
 from hal_cuda.hopper.outputs import output_for, square_row
 from hal_cuda.hopper.pipeline import Cursor, Ring, specialise
@@ -57,7 +59,7 @@ def plan_attention(work: Attention, target: Target) -> Callable[[Collector], Non
     if len(kinds) > 1 or not kinds <= dtypes.HALVES or len(features) < 2:
         return None
     m, n = scores.m.extent, scores.n.extent
-    if not has_enough_queries(work, target) or not all(map(Source.is_usable, sources, (m, n, n), (n, m, m))):
+    if not all(map(Source.is_usable, sources, (m, n, n), (n, m, m))):
         return None
     own = expr.postorder([work.score], lambda x: x in scores.sums)
     loads = any(x.op == "load" and scores.n in x.leaves for x in own)
@@ -67,8 +69,11 @@ def plan_attention(work: Attention, target: Target) -> Callable[[Collector], Non
     def emit(out: Collector) -> None:
         tiling = tuned_tiling(out, work, default, max(features), loads)
         operands = as_operands(out, sources)
+        whole, cut = split_keys(out, work, tiling.queries, tiling.keys, target.cores)
         with out.kernel() as k:
-            Kernel(k, work, operands, tiling).build()
+            Kernel(k, whole, cut, operands, tiling).build()
+        if cut:
+            emit_stage(out, cut.ending)
 
     return emit
 
@@ -77,9 +82,14 @@ class Kernel:
     """The kernel's parameters, its shared memory and its producer."""
 
     def __init__(
-        self, k: KernelBuilder, work: Attention, operands: Sequence[Matrices], tiling: Tiling
+        self,
+        k: KernelBuilder,
+        work: Attention,
+        cut: KeySplit | None,
+        operands: Sequence[Matrices],
+        tiling: Tiling,
     ) -> None:
-        self.k, self.work, self.tiling, scores = k, work, tiling, work.scores
+        self.k, self.work, self.cut, self.tiling, scores = k, work, cut, tiling, work.scores
         self.operands, self.dtype = dict(zip("qkv", operands)), operands[0].tensor.dtype
         self.consumers = tiling.queries // MMA_ROWS
         # Features past an operand's own read as 0.
@@ -102,6 +112,24 @@ class Kernel:
         batch = self.work.scores.batch
         return dict(zip(batch, coordinates(self.k, self.k.size(tile.head), [axis.extent for axis in batch])))
 
+    def tile(self, number: Value) -> Tile:
+        tile = self.tiles.tile(number)
+        if not self.cut:
+            return tile
+        first, steps, is_spare = self.cut.steps(self.k, self.where(tile), tile.steps)
+        return tile._replace(first=first, steps=steps, is_spare=self.k.cast(is_spare, int32))
+
+    def lefts(self, tile: Tile, steps: Value) -> Iterator[Value]:
+        """A loop that gives the first key of a tile's first so many steps, from the last down."""
+        k, keys = self.k, self.tiling.keys
+        left, end = k.var(self.left(tile, steps)), tile.first * keys if self.cut else 0
+        with k.repeat(lambda: left.value > end):
+            left.value -= keys
+            yield left.value
+
+    def left(self, tile: Tile, step: Value) -> Value:
+        return (tile.first + step if self.cut else step) * self.tiling.keys
+
     def build(self) -> None:
         k, rings = self.k, list(self.rings.values())
         for group in k.groups(self.tiles.groups):
@@ -119,10 +147,10 @@ class Kernel:
                 )
 
         for number, _ in self.tiles.numbers(group):
-            tile = self.tiles.tile(number)
+            tile = self.tile(number)
             where = self.where(tile)
             load("q", where, tile.top)
-            for left in self.tiles.lefts(tile.steps):
+            for left in self.lefts(tile, tile.steps):
                 load("k", where, left)
                 load("v", where, left)
 
@@ -151,7 +179,7 @@ class Consumer:
         self.change_tile(None, group)
         for _, following in kernel.tiles.numbers(group):
             tile = Tile(*(x.value for x in self.tile))
-            for left in kernel.tiles.lefts(tile.steps - 1):
+            for left in kernel.lefts(tile, tile.steps - 1):
                 self.step(tile, left)
             with k.when(following < kernel.tiles.count):
                 self.change_tile(tile, following)
@@ -185,18 +213,21 @@ class Consumer:
             if old:
                 values = self.start_sums()
         if old:
-            normaliser = self.softmax.normaliser()
+            peak, total = self.softmax.peak.value, self.softmax.total_weight()
+            factor = ptx.reciprocal(k, self.softmax.peak_weight() if self.kernel.cut else total)
         if number is not None:
-            new = self.kernel.tiles.tile(number)
+            new = self.kernel.tile(number)
             for variable, field in zip(self.tile, new):
                 variable.value = field
-            left = (new.steps - 1) * self.kernel.tiling.keys
+            left = self.kernel.left(new, new.steps - 1)
             scores = self.finish_scores(keys, new, left, may_hide=True, pending=1 if old else 0)
             self.softmax.start(scores)
             self.scores.value = self.softmax.weigh(scores)
         if old:
             self.finish_sums(values)
-            self.write(old, self.sums.value * spread(k, normaliser, self.sums.declaration.width))
+            self.write(old, self.sums.value * spread(k, factor, self.sums.declaration.width))
+            if self.kernel.cut:
+                self.write_weights(self.kernel.cut, old, peak, total * factor)
             self.sums.value = 0
         if number is not None:
             self.round_weights()
@@ -210,11 +241,13 @@ class Consumer:
         self.pass_turn()
 
     def await_turn(self) -> None:
-        ptx.named_barrier(self.k, 1 + self.number, 2 * WARPGROUP, wait=True)
+        if self.kernel.consumers > 1:
+            ptx.named_barrier(self.k, 1 + self.number, 2 * WARPGROUP, wait=True)
 
     def pass_turn(self) -> None:
         following = self.k.select(self.number == self.kernel.consumers - 1, 0, self.number + 1)
-        ptx.named_barrier(self.k, 1 + following, 2 * WARPGROUP, wait=False)
+        if self.kernel.consumers > 1:
+            ptx.named_barrier(self.k, 1 + following, 2 * WARPGROUP, wait=False)
 
     # The parts of a step
 
@@ -304,3 +337,12 @@ class Consumer:
         output.take(self.corner(tile, 0), [results])
         for box in range(output.boxes):
             output.send(box)
+
+    def write_weights(self, cut: KeySplit, tile: Tile, peak: Value, total: Value) -> None:
+        k, rows, (where, top, _) = self.k, self.kernel.work.scores.m, self.corner(tile, 0)
+        for i in (0, 1):
+            row = top + place(k, 2 * i)[0]
+            with k.when((k.lane() % 4 == 0) & (k.value(row) >= 0) & (k.value(row) < rows.extent)):
+                cut.store(
+                    k, {**where, rows: row}, k.extract(peak, i), k.extract(total, i), tile.is_spare != 0
+                )

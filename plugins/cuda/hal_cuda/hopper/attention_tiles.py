@@ -12,7 +12,7 @@ from hal_cuda.hopper.ptx import int32, uint32
 
 @dataclass(frozen=True)
 class Tiling:
-    queries: int  # of a tile: 64 for each of two or three consumers
+    queries: int  # of a tile: 64 for each of up to three consumers
     keys: int  # of a step: a multiple of 16
     stages: int  # of keys, and of values
 
@@ -20,6 +20,8 @@ class Tiling:
 def choose_tiling(features: int, heads: int, queries: int, cores: int, loads: bool) -> Tiling:
     """With few features a softmax takes longer than its products, and it takes a third consumer to hide it.
     A score function that `loads` needs the registers that the third would take, and more."""
+    if queries <= 64:
+        return Tiling(64, 64 if loads else 128, stages=3 if features > 64 and not loads else 4)
     if features > 64:
         return Tiling(128, 64 if loads else 128, stages=4 if loads else 2)
     waves = [math.ceil(heads * math.ceil(queries / rows) / cores) * rows for rows in (128, 192)]
@@ -30,13 +32,14 @@ def choose_tiling(features: int, heads: int, queries: int, cores: int, loads: bo
 
 def tuned_tiling(out: Collector, work: Attention, tiling: Tiling, features: int, loads: bool) -> Tiling:
     """A tuning record may name any tile that fits the registers, with the stages that fit shared memory."""
-    tiles = [(128, 64)] + [(128, 128)] * (not loads) + [(192, 96)] * (not loads and features <= 64)
-    most_keys = 256 if features > 64 else 512
+    tiles = [(queries, keys) for queries in (64, 128) for keys in (64, 128)[: 2 - loads]]
+    tiles += [(192, 96)] * (not loads and features <= 64)
 
     def fits(x: Tiling) -> bool:
+        most_keys = 512 if features <= 64 else 384 if x.queries == 64 else 256
         return (x.queries, x.keys) in tiles and x.stages * x.keys <= most_keys
 
-    space = {"queries": (128, 192), "keys": (64, 96, 128), "stages": (2, 3, 4)}
+    space = {"queries": (64, 128, 192), "keys": (64, 96, 128), "stages": (2, 3, 4)}
     return out.choose("hopper.attention", work, tiling, space, fits)
 
 
@@ -46,6 +49,8 @@ class Tile(NamedTuple):
     head: Value
     top: Value  # the first query; may be negative
     steps: Value  # that reach all the keys they see
+    first: Value  # of the steps, where the keys are split
+    is_spare: Value
 
 
 class Tiles:
@@ -82,7 +87,7 @@ class Tiles:
             unit = math.gcd(tiling.queries, tiling.keys)
             top -= (self.down * tiling.queries - self.queries) // unit * unit
             keys = k.max(k.min(k.min(top + tiling.queries, self.queries) + self.sight, keys), 1)
-        return Tile(head, top, (keys + (tiling.keys - 1)) // tiling.keys)
+        return Tile(head, top, (keys + (tiling.keys - 1)) // tiling.keys, *[k.const(0, int32)] * 2)
 
     def _place(self, number: Value) -> tuple[Value, Value]:
         """A tile's head, and its place in that head.
@@ -102,11 +107,3 @@ class Tiles:
         within = number - first_head * down
         place = k.select((last - band) % 2 == 0, down - 1 - within // heads, within // heads)
         return first_head + within % heads, place
-
-    def lefts(self, steps: Value) -> Iterator[Value]:
-        """A loop that gives the first key of so many steps, from the last down."""
-        k = self.k
-        left = k.var(steps * self.tiling.keys)
-        with k.repeat(lambda: left.value > 0):
-            left.value -= self.tiling.keys
-            yield left.value

@@ -61,9 +61,12 @@ class Softmax:
         self.total.value += _within_lane(k, weights, Value.__add__)
         return weights
 
-    def normaliser(self) -> Value:
-        """One over each row's total weight."""
-        return ptx.reciprocal(self.k, across_lanes(self.k, self.total.value, Value.__add__))
+    def total_weight(self) -> Value:
+        return across_lanes(self.k, self.total.value, Value.__add__)
+
+    def peak_weight(self) -> Value:
+        """Not quite 1, since the offset is rounded."""
+        return ptx.exp2(self.k, self._exponents(self.peak.value))
 
     def _set_peak(self, peak: Value) -> None:
         """With a power of two as its slope, a huge peak's offset is exact. Only its ties have any weight."""
