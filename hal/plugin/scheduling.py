@@ -17,11 +17,12 @@ from hal.schedules.simt.tiles import Sums, Tile, finish, runs_along_depth
 from hal.schedules.spans import Span
 from hal.schedules.splitting import split_depth
 from hal.schedules.streams import Attention, ReducedProduct
-from hal.schedules.triangles import is_triangular, needed_depth
+from hal.schedules.triangles import is_triangular, needed_depth, needs_half_its_results
 
 __all__ = [
     "Attention", "Axis", "Collector", "Described", "Expr", "KernelBuilder", "KeySplit", "Point", "Product",
     "ReducedProduct", "Size", "Span", "Stage", "Store", "Sums", "Tensor", "Tile", "Where", "accumulators",
     "coordinates", "emit_maps", "emit_stage", "expr", "finish", "functions", "is_triangular", "lane", "large",
-    "needed_depth", "runs_along_depth", "sizes", "split_depth", "split_keys", "volume",
+    "needed_depth", "needs_half_its_results", "runs_along_depth", "sizes", "split_depth", "split_keys",
+    "volume",
 ]  # fmt: skip

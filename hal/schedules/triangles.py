@@ -14,6 +14,10 @@ def is_triangular(product: Product) -> bool:
     return not others and margin != 0 and linear and all(x in axes for x in sizes.leaves(margin))
 
 
+def needs_half_its_results(product: Product) -> bool:
+    return is_triangular(product) and sizes.stride_of(product.sums[0].at, product.k) == 0
+
+
 def needed_depth(k: Builder, product: Product, rows: Span, columns: Span, depth: Span, granule: int) -> Span:
     """The part of `depth` that a tile needs, which may be empty. It is cut at multiples of `granule`, as
     `depth` must be too, except at the end of its axis."""

@@ -59,6 +59,9 @@ def choose_tile(product: Product, target: Target) -> tuple[Multiplier, int]:
         estimate, (volume(product.batch), product.m.extent, product.n.extent, product.k.extent)
     )
 
+    # A small gain isn't worth a split's memory, least of all for a result that may be much larger.
+    doubt = 1.1 if isinstance(product.m.extent * product.n.extent, int) else 1.5
+
     def time(choice: tuple[Multiplier, int]) -> float:
         tile, parts = choice
         groups = batch * parts * -(-m // tile.height) * -(-n // tile.width)
@@ -69,7 +72,7 @@ def choose_tile(product: Product, target: Target) -> tuple[Multiplier, int]:
         waiting = -(-groups // (target.cores * _resident(tile, product))) * _LATENCY / tile.steps(product)
         ending = 0 if parts == 1 else 600_000 + 128 * parts * batch * m * n / target.cores
         total = float((busy**4 + waiting**4) ** 0.25) * (depth / parts + 32) + ending
-        return total if parts == 1 else 1.1 * total  # a small gain isn't worth the memory
+        return total if parts == 1 else doubt * total
 
     counts = {1, 2, 3, 4, 6, 8, 12, 16, 32, *(n * target.cores // 2 for n in (1, 2, 3, 4, 6))}
     counts = {x for x in counts if 0 < x <= depth // _SHORTEST_PART} if depth >= 4 * _SHORTEST_PART else {1}

@@ -28,6 +28,7 @@ from hal.plugin.scheduling import (
     is_triangular,
     large,
     needed_depth,
+    needs_half_its_results,
     runs_along_depth,
     sizes,
     split_depth,
@@ -118,9 +119,9 @@ def plan_product(product: Product, target: Target) -> Callable[[Collector], None
         sizes.ceil_div(product.k.extent, span),
     )
     kind = len(product.rights), len(parts), method.effort, method.registers, method.engine is Promoting
-    problem = Problem._make(
-        (*map(sizes.estimate, extents), *kind, span, (sources[0].straddles, sources[1].straddles))
-    )
+    straddling = sources[0].straddles, sources[1].straddles
+    shape = needs_half_its_results(product), not isinstance(product.m.extent * product.n.extent, int)
+    problem = Problem._make((*map(sizes.estimate, extents), *kind, span, straddling, *shape))
 
     def emit(out: Collector) -> None:
         tiling, cuts = tuned_tiling(out, product, problem, *choose_tiling(target, problem))

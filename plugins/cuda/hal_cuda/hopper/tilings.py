@@ -10,6 +10,7 @@ from hal_cuda.hopper.ptx import BOX, LINE
 
 _MOST_STAGES = 8
 _BANDS = [4, 8, 16]
+_SCALES = (1, 0.75, 0.5, 0.35)  # of the typical sizes, at which a triangle whose sizes vary is weighed
 _RESERVED_BYTES = 2048  # of shared memory, for barriers and alignment
 
 
@@ -64,17 +65,19 @@ class Problem(NamedTuple):
     promoted: bool = False  # the sums move to totals of their own after every step
     span: int = BOX  # elements in a line
     straddling: tuple[bool, bool] = (False, False)  # whether each operand's lines cross those of L2
+    halved: bool = False  # only a triangle of the results is needed
+    varies: bool = False  # m or n does
 
 
 def choose_tiling(target: Target, problem: Problem) -> tuple[Tiling, int]:
     """The tiling, and the number of parts of the depth, that a model of an H100 expects to be quickest. Its
     unit is the time of one step for one sum."""
-    batch, m, n, steps, products, pieces, effort, registers, _, span, straddling = problem
+    batch, m, n, steps, products, pieces, effort, registers, _, span, straddling, halved, varies = problem
     left, right = (174 if x else 100 for x in straddling)  # for each line that is loaded
 
-    def time(choice: tuple[Tiling, int]) -> float:
+    def time(choice: tuple[Tiling, int], m: int, n: int) -> float:
         (rows, columns, down, across, *_), parts = choice
-        tiles = batch * parts * math.ceil(m / (rows * down)) * math.ceil(n * products / (columns * across))
+        tiles = batch * parts * _tile_count(m, n, rows * down, columns * across / products, halved)
         waves = math.ceil(tiles / (target.cores // (down * across)))
         busy = tiles * down * across / (waves * target.cores)
         arithmetic = effort * max(rows, 72 * (effort > 1)) * (columns + 9)
@@ -84,7 +87,18 @@ def choose_tiling(target: Target, problem: Problem) -> tuple[Tiling, int]:
         ending = 0 if parts == 1 else 60_000 + parts * batch * m * n * products * registers / 4
         return waves * (math.ceil(steps / parts) * step + 6.3 * rows * columns) + ending
 
-    return min(itertools.product(_fitting(target, problem), _part_counts(target, problem)), key=time)
+    def overall(choice: tuple[Tiling, int]) -> float:
+        scales = _SCALES if halved and varies else (1,)
+        return math.prod(time(choice, math.ceil(m * x), math.ceil(n * x)) for x in scales)
+
+    return min(itertools.product(_fitting(target, problem), _part_counts(target, problem)), key=overall)
+
+
+def _tile_count(m: int, n: int, height: int, width: float, halved: bool) -> int:
+    down, across = math.ceil(m / height), math.ceil(n / width)
+    if not halved:
+        return down * across
+    return sum(min(math.ceil((row + 1) * height / width), across) for row in range(down))
 
 
 def tuned_tiling(
