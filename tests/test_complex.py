@@ -107,6 +107,13 @@ def test_functions(name, dtype):
 
 
 @each_dtype
+def test_atanh_of_nan_is_nan_however_large_the_finite_part(dtype):
+    z = np.array([complex(np.nan, y) for y in (1, 1e30, -1e30)], dtype)
+    (result,) = run(lambda z: [ops.elementwise("atanh", z)], z)
+    assert np.isnan(result.imag).all()
+
+
+@each_dtype
 def test_small_arguments_keep_their_digits(dtype):
     z = np.array([1e-10 + 1e-10j, -3e-20 + 1e-12j, 1e-5j], dtype)
     log1p, expm1 = run(lambda z: [ops.elementwise(name, z) for name in ("log1p", "expm1")], z)

@@ -203,7 +203,8 @@ def atanh(z: Complex) -> Complex:
     half = apply("hypot", x * 0.5, y * 0.5)
     re = where(half.is_infinite | x.equals(0), 0, where(far, x * 0.25 / half / half, re))
     im = 0.5 * apply("atan2", y + y, (1 - x) * (1 + x) - y * y)
-    return Complex(re.with_sign(z.re), where(far & y.equals(y), math.pi / 2, im).with_sign(z.im))
+    settled = y.is_infinite | (far & x.equals(x) & y.equals(y))
+    return Complex(re.with_sign(z.re), where(settled, math.pi / 2, im).with_sign(z.im))
 
 
 FUNCTIONS: dict[str, Callable[..., Complex | Real]] = {
