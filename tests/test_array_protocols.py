@@ -1,8 +1,12 @@
 """Python's and NumPy's own functions on arrays."""
 
+import functools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+import hal
 import hal.array_api as xp
 
 
@@ -27,3 +31,27 @@ def test_membership():
 def test_transpose(transpose):
     values = np.arange(24).reshape(2, 3, 4)
     assert transpose(xp.asarray(values)).tolist() == transpose(values).tolist()
+
+
+def test_a_buffer_shares_its_memory():
+    g, device = hal.Graph(), hal.device()
+    x = g.input((2, 3), "float32")
+    g.output(g.add(x, 1), into=x)
+    buffer = device.upload(np.arange(6, dtype="float32").reshape(2, 3))
+    if device.info.dlpack is None:
+        with pytest.raises(BufferError, match="can't share"):
+            buffer.__dlpack__()
+        return
+    shared = xp.from_dlpack(buffer)
+    copied = xp.from_dlpack(
+        SimpleNamespace(
+            __dlpack__=functools.partial(buffer.__dlpack__, copy=True),
+            __dlpack_device__=buffer.__dlpack_device__,
+        )
+    )
+    hal.compile(g).run(buffer)
+    with pytest.raises(BufferError, match="not on DLPack device"):
+        buffer.__dlpack__(dl_device=(7, 0))
+    del buffer
+    device.upload(np.zeros((2, 3), "float32"))  # would take the memory, had it gone back to the pool
+    assert (shared.tolist(), copied.tolist()) == ([[1, 2, 3], [4, 5, 6]], [[0, 1, 2], [3, 4, 5]])

@@ -254,8 +254,7 @@ class Array:
         copy: bool | None = None,
     ) -> Any:
         """Shares the memory. From then on, work that touches it is never deferred."""
-        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
-            raise BufferError(f"the array is on {self.device.name}, not on DLPack device {dl_device}")
+        dlpack.check_destination(self.device, dl_device)
         source = self.copy() if copy else self
         buffer = storage.share(source._storage)
         return dlpack.export(buffer, source._layout(), source._why_readonly() is not None, max_version)

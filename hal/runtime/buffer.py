@@ -86,6 +86,32 @@ class Buffer:
             raise ValueError("converting a hal.Buffer copies it")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from hal.runtime import dlpack  # which imports this module
+
+        return dlpack.dlpack_device(self.device)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Waits, and shares the memory. From then on, work that touches it is ordered with the consumer."""
+        from hal.runtime import dlpack
+
+        dlpack.check_destination(self.device, dl_device)
+        self.synchronize()
+        source = self.device.allocate(self.shape, self.dtype) if copy else self
+        if copy:
+            self.device.queue.copy(source, self)
+        source.shared = True
+        strides = tuple(math.prod(self.shape[i + 1 :]) for i in range(len(self.shape)))
+        return dlpack.export(source, dlpack.Layout(self.shape, strides, 0), source.readonly, max_version)
+
     def write(self, values: ArrayLike, queue: Queue | None = None) -> None:
         """Replaces the contents, after the work now on `queue`. `values` may change once this returns."""
         array = np.asarray(values)

@@ -78,6 +78,12 @@ def dlpack_device(device: Device) -> tuple[int, int]:
     return device.info.dlpack
 
 
+def check_destination(device: Device, dl_device: tuple[int, int] | None) -> None:
+    """Refuses a consumer that asks for memory on another device, and a device that has no DLPack."""
+    if dlpack_device(device) != tuple(dl_device or dlpack_device(device)):
+        raise BufferError(f"the memory is on {device.name}, not on DLPack device {dl_device}")
+
+
 def lend(buffer: Buffer, layout: Layout, readonly: bool) -> dict[str, Any]:
     """Readies a buffer for another library, and describes it as NumPy's array interface does."""
     size = buffer.dtype.itemsize
