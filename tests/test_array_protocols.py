@@ -55,3 +55,19 @@ def test_a_buffer_shares_its_memory():
     del buffer
     device.upload(np.zeros((2, 3), "float32"))  # would take the memory, had it gone back to the pool
     assert (shared.tolist(), copied.tolist()) == ([[1, 2, 3], [4, 5, 6]], [[0, 1, 2], [3, 4, 5]])
+
+
+def test_an_empty_axis_of_a_mask_fits_any_axis():
+    x, mask = xp.ones((2, 3)), xp.zeros((0, 3), dtype=xp.bool)
+    x[mask] = 2
+    assert (x[mask].shape, x[mask[:, 0]].shape, x.tolist()) == ((0,), (0, 3), [[1] * 3] * 2)
+
+
+def test_diagonals_far_outside():
+    assert xp.eye(2, k=2**70).tolist() == xp.tril(xp.ones((2, 2)), k=-(2**63)).tolist() == [[0, 0]] * 2
+
+
+def test_an_unknown_version_of_the_standard_is_refused():
+    assert xp.ones(1).__array_namespace__(api_version="2023.12") is xp
+    with pytest.raises(ValueError, match="not '1999"):
+        xp.ones(1).__array_namespace__(api_version="1999.12")

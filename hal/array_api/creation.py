@@ -114,6 +114,7 @@ def linspace(
 
 def _against_diagonal(name: str, rows: Any, columns: Any, k: int) -> Node:
     """Compares each element's column with that of the k-th diagonal in its row."""
+    k = max(min(k, 2**62), -(2**62))  # beyond any array, and the sum can't wrap
     diagonal = ops.elementwise("add", ops.iota((rows, 1)), number_node(k, dtypes.int64))
     return ops.elementwise(name, ops.iota(columns), diagonal)
 

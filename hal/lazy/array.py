@@ -29,6 +29,8 @@ from hal.runtime.device import Device, observers
 
 Signature = tuple[Ints, DType, Device, Ints, Steps]  # shape, dtype, device, the storage's shape, the view
 
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
 
 def _binary(name: str, swap: bool = False) -> Callable[[Array, Any], Array]:
     def method(self: Array, other: Any) -> Array:
@@ -239,6 +241,10 @@ class Array:
         return format(self.numpy(), spec) if spec else repr(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *_API_VERSIONS):
+            raise ValueError(
+                f"hal has the array API's versions {', '.join(_API_VERSIONS)}, not {api_version!r}"
+            )
         return importlib.import_module("hal.array_api")
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -111,7 +111,7 @@ def write(x: Node, key: Key, value: Node, host: Host) -> Node:
 def _write_under_mask(x: Node, key: Key, value: Node, host: Host) -> Node | None:
     """The write as a `where`, if the key's only array is a mask and the value is the same all along it."""
     arrays = [item for item in key if _is_array(item)]
-    if len(arrays) != 1 or not _is_mask(mask := arrays[0]):
+    if len(arrays) != 1 or not _is_mask(mask := arrays[0]) or 0 in mask.shape:
         return None
     items = _expanded(x.shape, key)
     before, kept = _axes_before(items, _is_array), sum(map(_gives_an_axis, items))
@@ -177,7 +177,7 @@ def _expanded(source: Shape, key: Key) -> list[Any]:
     first = 0
     for item in items:
         for axis, extent in enumerate(item.shape if _is_mask(item) else (), first):
-            if extent != source[axis]:
+            if extent not in (0, source[axis]):
                 raise IndexError(
                     f"boolean index did not match indexed array along axis {axis}; size of axis is "
                     f"{source[axis]} but size of corresponding boolean axis is {extent}"
