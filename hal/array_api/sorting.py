@@ -10,24 +10,16 @@ from hal.array_api.statistics import cumulative_sum
 from hal.base import dtypes, sizes
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers.sorting import order_by
 from hal.lazy import fancy
 from hal.lazy.array import Array, apply, from_node, host_of, node_of
 
 _FEW = 32  # up to this many values are compared directly, rather than sorted and searched
 
 
-def _order(x: Node, axis: int, descending: bool) -> Node:
-    *major, minor = parts(x)
-    order = ops.sort(minor, axis, descending, positions=True)
-    for key in major:
-        further = ops.sort(ops.take_along_axis(key, order, axis, "clip"), axis, descending, positions=True)
-        order = ops.take_along_axis(order, further, axis, "clip")
-    return order
-
-
 def argsort(x: Array, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
     """Always stable. NaN is the greatest value, and complex numbers go by their real parts first."""
-    return compute(lambda x: _order(x, axis, descending), x)
+    return compute(lambda x: order_by(parts(x), axis, descending), x)
 
 
 def sort(x: Array, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
@@ -35,7 +27,7 @@ def sort(x: Array, /, axis: int = -1, *, descending: bool = False, stable: bool 
 
     def build(x: Node) -> Node:
         if x.dtype in dtypes.COMPLEX:
-            return ops.take_along_axis(x, _order(x, axis, descending), axis, "clip")
+            return ops.take_along_axis(x, order_by(parts(x), axis, descending), axis, "clip")
         return ops.sort(x, axis, descending)
 
     return compute(build, x)
