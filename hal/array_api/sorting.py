@@ -10,8 +10,8 @@ from hal.array_api.statistics import cumulative_sum
 from hal.base import dtypes, sizes
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers import masks
 from hal.layers.sorting import order_by
-from hal.lazy import fancy
 from hal.lazy.array import Array, apply, from_node, host_of, node_of
 
 _FEW = 32  # up to this many values are compared directly, rather than sorted and searched
@@ -93,7 +93,7 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     x = asarray(x, dtypes.bool_)
     if not x.ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed")
-    return tuple(from_node(node, x.device) for node in fancy.nonzero(node_of(x), host_of(x.device).read))
+    return tuple(from_node(node, x.device) for node in masks.nonzero(node_of(x), host_of(x.device).read))
 
 
 class UniqueAll(NamedTuple):

@@ -12,6 +12,7 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops.indexing import Mode
 from hal.graph.shapes import broadcast_shapes, padded
+from hal.layers.masks import nonzero
 from hal.lazy import views
 
 Key = tuple[Any, ...]
@@ -63,20 +64,6 @@ def fitted(value: Node, shape: Shape) -> Node:
 def _trimmed(value: Node, rank: int) -> Node:
     extra = value.ndim - rank
     return ops.reshape(value, value.shape[extra:]) if extra > 0 and set(value.shape[:extra]) == {1} else value
-
-
-def nonzero(mask: Node, read_count: Callable[[Node], int]) -> list[Node]:
-    """For each axis, the positions at which a mask holds. Only their count comes to the host."""
-    count = read_count(ops.reduce("add", ops.cast(mask, dtypes.int64)))
-    flat = ops.reshape(mask, sizes.product(mask.shape))
-    ranks = ops.elementwise("sub", ops.scan("add", ops.cast(flat, dtypes.int64), 0), 1)
-    slots = ops.where(flat, ranks, count)
-    rest = ops.scatter(ops.const(0, dtypes.int64, (count,)), [slots], ops.iota(flat.shape), mode="fill")
-    positions = []
-    for extent in mask.shape[:0:-1]:
-        positions.append(ops.elementwise("mod", rest, extent))
-        rest = ops.elementwise("floor_div", rest, extent)
-    return [rest, *positions[::-1]]
 
 
 def read(x: Node, key: Key, host: Host) -> Node:
