@@ -1,0 +1,69 @@
+"""The operators that PyTorch's own Python definitions take apart into those in the table."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, decomposition_table
+
+from hal.aten.table import LOWERINGS, Operator, has_kernel, overloads
+
+_BEYOND_CORE = """
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
+    _native_batch_norm_legit_functional adaptive_max_pool2d adaptive_max_pool3d as_strided_copy
+    batch_norm_backward bucketize cauchy dist geometric grid_sampler_2d ldexp log_normal narrow_copy
+    native_batch_norm permute_copy replication_pad1d_backward replication_pad2d_backward
+    replication_pad3d_backward silu_backward mish_backward tril_indices triu_indices unbind_copy
+    upsample_bicubic2d upsample_bilinear2d upsample_trilinear3d view_copy
+"""
+_FOR_EACH = """
+    abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg pow reciprocal rsqrt
+    sign sqrt sub
+"""
+
+
+def _for_each(name: str) -> Callable[..., list[torch.Tensor]]:
+    """An optimiser's operator on lists, one tensor at a time."""
+
+    def each(*args: Any, **kwargs: Any) -> list[torch.Tensor]:
+        count = next(len(x) for x in args if isinstance(x, (list, tuple)))
+        rows = zip(*(x if isinstance(x, (list, tuple)) else [x] * count for x in args))
+        if name.startswith("addc"):
+            return [getattr(torch, name)(*row[:3], value=(*row, 1)[3]) for row in rows]
+        function = {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name)
+        return [getattr(torch, function)(*row, **kwargs) for row in rows]
+
+    return each
+
+
+def _multinomial(chances: torch.Tensor, count: int, replacement: bool = False, **options: Any) -> Any:
+    """The winners of a race between exponential clocks, as in PyTorch's own kernels."""
+    if options.get("generator") is not None or (replacement and count > 1):
+        return NotImplemented
+    speeds = chances / torch.ops.aten.exponential(chances.float())
+    return speeds.argmax(-1, keepdim=True) if count == 1 else speeds.topk(count).indices
+
+
+def _table() -> dict[Operator, Callable[..., Any]]:
+    table: dict[Operator, Callable[..., Any]] = dict(core_aten_decompositions().items())
+    beyond = (op for name in _BEYOND_CORE.split() for op in overloads(name))
+    table |= {op: decomposition_table[op] for op in beyond if op in decomposition_table}
+    for name in _FOR_EACH.split():
+        listed = overloads(f"_foreach_{name}")
+        table |= {op: _for_each(name) for op in listed if "addc" not in name or op._overloadname != "Tensor"}
+    aten = torch.ops.aten
+    table[aten._foreach_norm.Scalar] = lambda xs, order=2, dtype=None: [
+        torch.linalg.vector_norm(x, order, dtype=dtype) for x in xs
+    ]
+    table[aten._foreach_copy.default] = lambda xs, ys, *_: [aten.copy(x, y) for x, y in zip(xs, ys)]
+    table[aten.multinomial.default] = _multinomial
+    return {
+        op: rule
+        for op, rule in table.items()
+        if op not in LOWERINGS
+        and torch._C._dispatch_has_kernel(op.name())
+        and not has_kernel(op, "CompositeImplicitAutograd")
+    }
+
+
+DECOMPOSITIONS = _table()

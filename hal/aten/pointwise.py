@@ -1,0 +1,202 @@
+"""Operators on each element by itself."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from hal.aten.operands import (
+    add,
+    and_,
+    common_dtype,
+    div,
+    eq,
+    le,
+    lt,
+    maximum,
+    minimum,
+    mul,
+    ne,
+    neg,
+    not_,
+    or_,
+    relabelled,
+    sub,
+    typed,
+    working_dtype,
+)
+from hal.aten.table import Call, lowers
+from hal.base import dtypes
+from hal.base.dtypes import DType
+from hal.graph import ops
+from hal.graph.node import Node
+from hal.graph.ops import elementwise, where
+from hal.layers import activations
+from hal.layers.floats import widen
+
+
+def _operands(call: Call, *given: Any, dtype: DType | None = None) -> list[Node]:
+    """In `dtype`, or else in the one that arithmetic for the result takes."""
+    dtype = working_dtype(call.dtype, given) if dtype is None else dtype
+    return [relabelled(typed(x, dtype), call.shape) for x in given]
+
+
+def _arithmetic(names: str, function: Callable[..., Node]) -> None:
+    lowers(names)(lambda call, *given: function(*_operands(call, *given)))
+
+
+def _predicate(names: str, function: Callable[..., Node]) -> None:
+    lowers(names)(lambda call, a, b: function(*_operands(call, a, b, dtype=common_dtype(a, b))))
+
+
+def _logical(names: str, function: Callable[..., Node]) -> None:
+    lowers(names)(lambda call, *given: function(*_operands(call, *given, dtype=dtypes.bool_)))
+
+
+def _rounding(name: str, x: Node) -> Node:
+    return elementwise(name, x) if x.dtype in dtypes.INEXACT else x
+
+
+def _sign(x: Node) -> Node:
+    """NaN gives 0."""
+    return x if x.dtype == dtypes.bool_ else sub(ops.cast(lt(0, x), x.dtype), ops.cast(lt(x, 0), x.dtype))
+
+
+def _ignoring_nan(name: str, a: Node, b: Node) -> Node:
+    return where(ne(a, a), b, where(ne(b, b), a, elementwise(name, a, b)))
+
+
+def _lerp(start: Node, end: Node, weight: Node) -> Node:
+    """Exact at both ends."""
+    near = lt(elementwise("abs", weight), 0.5)
+    return add(mul(where(near, weight, sub(weight, 1)), sub(end, start)), where(near, start, end))
+
+
+for _name in (
+    "acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh exp exp2 expm1 log log2 log10 log1p sqrt "
+    "rsqrt erf erfc sigmoid neg mul atan2 hypot copysign nextafter logaddexp fmod"
+).split():  # fmt: skip
+    _arithmetic(_name, partial(elementwise, _name))
+for _name, _ours in {
+    "maximum clamp_min": "max",
+    "minimum clamp_max": "min",
+    "remainder": "mod",
+    "floor_divide": "floor_div",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "bitwise_not": "not",
+    "bitwise_left_shift __lshift__": "shl",
+    "bitwise_right_shift __rshift__": "shr",
+}.items():
+    _arithmetic(_name, partial(elementwise, _ours))
+for _name, _ours in {"ceil": "ceil", "floor": "floor", "trunc": "trunc", "round.default": "rint"}.items():
+    _arithmetic(_name, partial(_rounding, _ours))
+_arithmetic("reciprocal", partial(div, 1))
+_arithmetic("sign", _sign)
+_arithmetic("fmax", partial(_ignoring_nan, "max"))
+_arithmetic("fmin", partial(_ignoring_nan, "min"))
+_arithmetic("relu", lambda x: maximum(x, 0))
+_arithmetic("hardtanh", lambda x, low, high: minimum(maximum(x, low), high))
+_arithmetic("silu", activations.silu)
+_arithmetic("leaky_relu", activations.leaky_relu)
+_arithmetic("lerp", lambda *given: _lerp(*map(widen, given)))
+_arithmetic("addcmul", lambda x, a, b, value: add(x, mul(mul(value, a), b)))
+_arithmetic("addcdiv", lambda x, a, b, value: add(x, div(mul(value, a), b)))
+_arithmetic("threshold_backward", lambda grad, x, threshold: where(le(x, threshold), 0, grad))
+_predicate("eq", eq)
+_predicate("ne", ne)
+_predicate("lt", lt)
+_predicate("le", le)
+_predicate("gt", lambda a, b: lt(b, a))
+_predicate("ge", lambda a, b: le(b, a))
+_logical("logical_and", and_)
+_logical("logical_or", or_)
+_logical("logical_xor", ne)
+_logical("logical_not", not_)
+
+
+def _with_alpha(call: Call, name: str, a: Any, b: Any, alpha: Any) -> Node:
+    if alpha == 1:
+        return elementwise(name, *_operands(call, a, b))
+    a, b, alpha = _operands(call, a, b, alpha)
+    return elementwise(name, a, mul(b, alpha))
+
+
+lowers("add")(lambda call, a, b, alpha: _with_alpha(call, "add", a, b, alpha))
+lowers("sub")(lambda call, a, b, alpha: _with_alpha(call, "sub", a, b, alpha))
+lowers("rsub")(lambda call, a, b, alpha: _with_alpha(call, "sub", b, a, alpha))
+
+
+@lowers("div")
+def _divide(call: Call, a: Any, b: Any, rounding: str | None = None) -> Node:
+    a, b = _operands(call, a, b)
+    if rounding == "trunc":
+        return elementwise("trunc", div(a, b)) if a.dtype in dtypes.FLOATS else elementwise("trunc_div", a, b)
+    return elementwise("floor_div" if rounding else "div", a, b)
+
+
+_POWERS: dict[float, Callable[[Node], Node]] = {
+    1: lambda x: x,
+    2: lambda x: mul(x, x),
+    3: lambda x: mul(mul(x, x), x),
+    0.5: partial(elementwise, "sqrt"),
+    -0.5: lambda x: div(1, elementwise("sqrt", x)),
+    -1: partial(div, 1),
+    -2: lambda x: div(1, mul(x, x)),
+}
+
+
+@lowers("pow")
+def _power(call: Call, base: Any, exponent: Any) -> Node:
+    a, b = _operands(call, base, exponent)
+    return _POWERS[exponent](a) if exponent in _POWERS else elementwise("pow", a, b)
+
+
+@lowers("round.decimals")
+def _round(call: Call, x: Node, decimals: int) -> Node:
+    there, back = (mul, div) if decimals >= 0 else (div, mul)
+    return back(elementwise("rint", there(widen(x), 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
+
+
+@lowers("clamp")
+def _clamp(call: Call, x: Node, low: Any, high: Any) -> Node:
+    for bound, limit in ((low, maximum), (high, minimum)):
+        x = x if bound is None else limit(*_operands(call, x, bound, dtype=call.dtype))
+    return x
+
+
+@lowers("where.self")
+def _where(call: Call, condition: Node, a: Any, b: Any) -> Node:
+    (mask,) = _operands(call, condition, dtype=dtypes.bool_)
+    return where(mask, *_operands(call, a, b, dtype=call.dtype))
+
+
+lowers("masked_fill")(lambda call, x, mask, value: _where(call, mask, value, x))
+lowers("abs")(lambda call, x: x if x.dtype == dtypes.bool_ else elementwise("abs", x))
+lowers("isnan")(lambda call, x: ne(x, x))
+lowers("gelu")(lambda call, x, approximate: activations.gelu(x, approximate == "tanh"))
+lowers("complex")(lambda call, *parts: elementwise("complex", *parts))
+
+
+@lowers("isinf")
+def _is_infinite(call: Call, x: Node) -> Node:
+    if x.dtype in dtypes.COMPLEX:
+        return or_(*(_is_infinite(call, elementwise(part, x)) for part in ("real", "imag")))
+    return eq(elementwise("abs", widen(x)), math.inf) if x.dtype in dtypes.FLOATS else typed(False, call.dtype)
+
+
+@lowers("signbit")
+def _signbit(call: Call, x: Node) -> Node:
+    return elementwise("signbit", x) if x.dtype in dtypes.FLOATS else lt(x, 0)
+
+
+@lowers("elu")
+def _elu(call: Call, x: Node, *factors: Any) -> Node:
+    x, alpha, scale, input_scale = _operands(call, x, *factors, dtype=dtypes.widened(call.dtype))
+    return mul(where(lt(0, x), x, mul(elementwise("expm1", mul(x, input_scale)), alpha)), scale)
+
+
+@lowers("_conj_physical")
+def conjugate(call: Call, x: Node) -> Node:
+    return elementwise("complex", elementwise("real", x), neg(elementwise("imag", x)))
