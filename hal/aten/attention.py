@@ -72,7 +72,7 @@ def scaled_dot_product_attention(
 
 @lowers("hal::attention")
 def _attention(call: Call, q: Node, k: Node, v: Node, mask: Node | None, causal: bool, scale: Any) -> Node:
-    mask = mask and relabelled(mask, (*call.shape[:-1], k.shape[-2]))
+    mask = None if mask is None else relabelled(mask, (*call.shape[:-1], k.shape[-2]))
     v = relabelled(v, (*v.shape[:-2], k.shape[-2], v.shape[-1]))
     factor = None if scale is None else typed(scale, dtypes.widened(q.dtype))
     return attention(q, k, v, mask, causal, factor, blind_gives_zero=mask is not None)

@@ -53,6 +53,6 @@ def _from_real(call: Call, x: Node, axes: list[int], normalization: int, one_sid
 @lowers("_fft_c2r")
 def _to_real(call: Call, x: Node, axes: list[int], normalization: int, length: int) -> Node:
     x, last = _complex(call, x, axes[:-1], normalization, False), axes[-1]
-    mirrored = conjugate(call, ops.flip(narrowed(x, last, 1, (length - 1) // 2), last))
+    mirrored = conjugate(ops.flip(narrowed(x, last, 1, (length - 1) // 2), last))
     whole = ops.concat([narrowed(x, last, 0, length // 2 + 1), mirrored], last)
     return elementwise("real", _complex(call, whole, [last], normalization, False))

@@ -111,7 +111,7 @@ lowers("_unsafe_index")(lambda call, x, indices: ops.gather(x, *_advanced(x, ind
 @lowers("index_put _unsafe_index_put _index_put_impl")
 def _index_put(call: Call, x: Node, indices: list[Node | None], given: Any, accumulate: bool, *_: bool) -> Node:
     values, (*before, last) = typed(given, x.dtype), indices
-    if last and _is_mask(last) and not any(before) and sizes.product(values.shape) == 1:
+    if last is not None and _is_mask(last) and set(before) <= {None} and sizes.product(values.shape) == 1:
         mask = reshaped(ops.cast(last, dtypes.bool_), last.shape + (1,) * (x.ndim - len(before) - last.ndim))
         value = reshaped(values, ())
         return ops.where(relabelled(mask, x.shape), add(x, value) if accumulate else value, x)

@@ -92,6 +92,7 @@ for _name, _ours in {
     _arithmetic(_name, partial(elementwise, _ours))
 for _name, _ours in {"ceil": "ceil", "floor": "floor", "trunc": "trunc", "round.default": "rint"}.items():
     _arithmetic(_name, partial(_rounding, _ours))
+_arithmetic("_neg_view", neg)
 _arithmetic("reciprocal", partial(div, 1))
 _arithmetic("sign", _sign)
 _arithmetic("fmax", partial(_ignoring_nan, "max"))
@@ -197,6 +198,8 @@ def _elu(call: Call, x: Node, *factors: Any) -> Node:
     return mul(where(lt(0, x), x, mul(elementwise("expm1", mul(x, input_scale)), alpha)), scale)
 
 
-@lowers("_conj_physical")
-def conjugate(call: Call, x: Node) -> Node:
+def conjugate(x: Node) -> Node:
     return elementwise("complex", elementwise("real", x), neg(elementwise("imag", x)))
+
+
+_arithmetic("_conj _conj_physical", conjugate)

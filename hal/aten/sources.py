@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from hal.aten.operands import add, div, mul, neg, sub, typed
 from hal.aten.table import Call, lowers
 from hal.base import dtypes
@@ -9,6 +11,11 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.layers import random
 from hal.layers.floats import widen
+
+
+def new_key() -> int:
+    """From PyTorch's default generator, so that `torch.manual_seed` decides hal's numbers too."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
 def _filled(call: Call, value: Any) -> Node:

@@ -18,6 +18,7 @@ from hal.runtime.device import Device
 # (the largest size in a bucket, the size that its schedules are chosen for)
 _BUCKETS = ((32, 24), (1024, 256), (1 << 16, 4096), (float("inf"), 1 << 23))
 _ROUND = 32  # a GPU's wide accesses need rows that are evidently aligned, as multiples of this are
+_GROWTH = 8  # how far past its hint a size that keeps growing stays with its variant
 _PLANS = 256  # kept for the most recent sizes
 
 
@@ -42,7 +43,9 @@ class Variants:
         }
         lasts = (node.shape[-1] for node in (*computation.inputs, *computation.outputs) if node.shape)
         pitches = {symbol for size in lasts for symbol in sizes.leaves(size)}
+        pitches -= computation.growing
         self._pitches = [x for x in computation.symbols if x in pitches and device.info.target.alignment > 1]
+        self._typical = dict.fromkeys(computation.growing, _BUCKETS[1][1])
         self._plans: dict[tuple[int, ...], Plan] = {}
         forgetting.register(self)
 
@@ -66,7 +69,7 @@ class Variants:
         if least < 0:
             raise ValueError(f"with {values}, an array would have a negative dimension")
         # Schedules assume that no symbolic extent is 0, so empty arrays get a variant with every size fixed.
-        variant = {symbol: _hinted(symbol, n) if least and n > 0 else n for symbol, n in values.items()}
+        variant = {symbol: self._bucket(symbol, n) if least and n > 0 else n for symbol, n in values.items()}
         if least and all(values[x] > _ROUND and values[x] % _ROUND == 0 for x in self._pitches):
             variant |= {x: _in_rounds(x, values[x]) for x in self._pitches}
         reached = self._reaches if least else self._nonempty_reaches(values)
@@ -105,6 +108,13 @@ class Variants:
             message = f"the tuning records for {', '.join(names)} fail on {self.device.name} ({error})"
             warnings.warn(f"{message}. hal goes on without them.", stacklevel=1)
             return plan
+
+    def _bucket(self, symbol: Symbol, value: int) -> Size:
+        if symbol not in self._typical:
+            return _hinted(symbol, value)
+        if not self._programs or value > self._typical[symbol] * _GROWTH:
+            self._typical[symbol] = max(sizes.estimate(_hinted(symbol, value)), self._typical[symbol])
+        return Symbol(symbol.name, self._typical[symbol]).size
 
     def _check_demands(self, values: dict[Symbol, int]) -> None:
         for divisor in self._divisors:

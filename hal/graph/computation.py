@@ -18,3 +18,4 @@ class Computation:
     frozen: frozenset[int] = frozenset()  # inputs that hold the same values in every run
     into: Mapping[int, int] = field(default_factory=dict)  # output: the input whose memory it must end up in
     donated: Mapping[int, int] = field(default_factory=dict)  # output: an input whose memory it may take
+    growing: frozenset[Symbol] = frozenset()  # that count up, as a cache's length does, past buckets' ends

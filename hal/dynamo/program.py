@@ -1,0 +1,203 @@
+"""Splits a graph of operators into segments, and generates the Python that runs them and all between them."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from hal.aten import DECLINED, count_fallback
+from hal.aten.indexing import count_nonzero
+from hal.aten.sources import new_key
+from hal.base import dtypes
+from hal.dynamo.runners import runner
+from hal.dynamo.segment import Segment, base_of, is_view, operand
+from hal.dynamo.symbols import SYMBOLIC, Symbols
+from hal.graph.node import Node
+from hal.runtime.device import Device
+
+aten = torch.ops.aten
+
+_PROVEN = (aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default)
+
+
+class Options(NamedTuple):
+    device: Device | None
+    weights: frozenset[int]  # the positions of the inputs that are parameters and buffers
+    freeze: bool
+
+
+def compile_graph(module: fx.GraphModule, options: Options) -> Callable[[list[Any]], Any]:
+    """A function of one list of arguments, which it empties."""
+    program = _Program(module, options)
+    exec("\n  ".join(["def run(args):", *program.lines]), program.values)
+    run: Any = program.values.pop("run")
+    run._boxed_call = True
+    return run  # type: ignore[no-any-return]
+
+
+def _tensors(example: Any) -> list[torch.Tensor]:
+    return [x for x in (example if isinstance(example, (list, tuple)) else [example]) if isinstance(x, torch.Tensor)]
+
+
+def _with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
+    """PyTorch's kernels don't always give the strides that tracing foresaw."""
+    if tensor.stride() == strides or 0 in strides:
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+class _Program:
+    """Values reach the generated text only as names, so nothing of a user's is ever code."""
+
+    def __init__(self, module: fx.GraphModule, options: Options) -> None:
+        self.lines: list[str] = []
+        self.values: dict[str, Any] = {"math": math, "torch": torch, "new_key": new_key}
+        self._module, self._options, self._symbols = module, options, Symbols()
+        self._fresh = (f"v{i}" for i in itertools.count())
+        self._names: dict[fx.Node, str] = {}
+        self._redone: set[fx.Node] = set()
+        self._segment: Segment | None = None
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._weights = {inputs[i] for i in options.weights}
+        self.lines.append(f"{self._new(inputs)} = args; args.clear()")
+        for node in sorted(inputs, key=lambda x: isinstance(x.meta.get("val"), torch.Tensor)):
+            self.lines += self._symbols.bind(self._names[node], node.meta.get("val"))
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                self._constant(node)
+            elif node.op == "call_function" and node.target not in _PROVEN:
+                self._operator(node)
+            elif node.op == "output":
+                self._close()
+                self.lines.append(f"return {self._source(node.args[0])}")
+
+    def _new(self, nodes: Sequence[fx.Node]) -> str:
+        self._names.update(zip(nodes, self._fresh))
+        return f"[{', '.join(self._names[node] for node in nodes)}]"
+
+    def _name(self, value: Any) -> str:
+        name = next(self._fresh)
+        self.values[name] = value
+        return name
+
+    def _constant(self, node: fx.Node) -> None:
+        value = operator.attrgetter(str(node.target))(self._module)
+        self._names[node] = self._name(value)
+        if isinstance(value, torch.Tensor):
+            node.meta["val"] = value
+            self._weights.add(node)
+
+    def _source(self, given: Any) -> str:
+        """A Python expression for an argument. A view that is needed outside a segment is made now."""
+        if isinstance(given, (list, tuple)):
+            items = "".join(f"{self._source(x)}, " for x in given)
+            return f"[{items}]" if isinstance(given, list) else f"({items})"
+        if not isinstance(given, fx.Node):
+            return self._name(given)
+        if given not in self._names:
+            if isinstance(given.meta.get("val"), (*SYMBOLIC, int)) and self._symbols.knows(given.meta["val"]):
+                return self._symbols.source(given.meta["val"])
+            self._in_torch(given)
+        return self._names[given]
+
+    def _in_torch(self, node: fx.Node) -> None:
+        keywords = (f"**{{{self._name(key)}: {self._source(x)}}}" for key, x in node.kwargs.items())
+        call = f"{self._name(node.target)}({', '.join([*map(self._source, node.args), *keywords])})"
+        self._names[node] = next(self._fresh)
+        self.lines.append(f"{self._names[node]} = {call}")
+
+    def _operator(self, node: fx.Node) -> None:
+        example = node.meta.get("val")
+        if isinstance(example, (*SYMBOLIC, int)) and node.target is not aten._local_scalar_dense.default:
+            if self._symbols.knows(example):
+                return
+        if node.target is operator.getitem and operand(node) in self._names:
+            return self._outside(node, None)
+        if node.target is operator.getitem and example is None:
+            self._names[node] = "None"
+            return
+        tensors = _tensors(example) or [x for a in node.all_input_nodes for x in _tensors(a.meta.get("val"))]
+        if not tensors or tensors[0].device.type == "hal" or node.target is aten._local_scalar_dense.default:
+            return self._outside(node, None)
+        try:
+            if node.target is aten.nonzero.default:
+                self._count(node)
+            self._open(tensors[0].device).add(node)
+        except DECLINED as error:
+            moves = node.target is aten._to_copy.default and operand(node).meta["val"].device != example.device  # type: ignore[union-attr]
+            return self._outside(node, None if moves or is_view(node) else str(error))
+        if is_view(node):
+            self._redone.add(node)
+        elif node.target is aten.copy_.default:
+            self._names[node] = self._names[operand(node)]
+
+    def _open(self, device: torch.device) -> Segment:
+        if self._segment is None or self._segment.device != device:
+            self._close()
+            self._segment = Segment(device, self._symbols, self._redone)
+        return self._segment
+
+    def _count(self, node: fx.Node) -> None:
+        """Waits for the number of rows in the result of `nonzero`."""
+        example = node.meta["val"]
+        if not self._symbols.knows(example.shape[0]):
+            (count,) = self._close([count_nonzero(self._open(example.device).value(operand(node)))])
+            self.lines += self._symbols.bind(f"{count}.item()", example.shape[0])
+
+    def _outside(self, node: fx.Node, reason: str | None) -> None:
+        """Runs a node in PyTorch. With a reason, that counts as a fallback."""
+        own = self._segment.own if self._segment else {}
+        needs = (x for x in node.all_input_nodes if _tensors(x.meta.get("val")) or not self._symbols.knows(x.meta.get("val")))
+        if node.is_impure() or any(base_of(x) in own for x in needs):
+            self._close()
+        if reason is not None:
+            self.lines.append(f"{self._name(count_fallback)}({self._name(str(node.target))}, {self._name(reason)})")
+        self._in_torch(node)
+        name, example = self._names[node], node.meta.get("val")
+        self.lines += self._symbols.bind(name, example)
+        if isinstance(example, torch.Tensor) and example.layout == torch.strided and not is_view(node):
+            if all(map(self._symbols.knows, example.stride())) and example.device.type != "hal":
+                strides = "".join(f"{self._symbols.source(n)}, " for n in example.stride())
+                self.lines.append(f"{name} = {self._name(_with_strides)}({name}, ({strides}))")
+
+    def _readers(self, node: fx.Node) -> Iterator[fx.Node]:
+        """The nodes that need its elements, directly or through views."""
+        for user in node.users:
+            example = user.meta.get("val")
+            if user in self._redone:
+                yield from self._readers(user)
+            elif user.target not in _PROVEN and not (isinstance(example, SYMBOLIC) and self._symbols.knows(example)):
+                yield user
+
+    def _close(self, extra: Sequence[Node] = ()) -> list[str]:
+        """Runs the open segment. Gives the names of `extra`."""
+        segment, self._segment = self._segment, None
+        if segment is None:
+            return []
+        wanted = [
+            node
+            for node in segment.own
+            if isinstance(node.meta.get("val"), torch.Tensor)
+            and node not in self._redone
+            and node not in self._names
+            and any(reader not in segment.own for reader in self._readers(node))
+        ]
+        finished = segment.finish(wanted, extra, lambda x: self._options.freeze and x in self._weights)
+        computation, names = finished.computation, [next(self._fresh) for _ in extra]
+        if computation.outputs:
+            weights = [x in self._weights for x in finished.inputs]
+            run = self._name(runner(finished, segment.device, self._options.device, weights))
+            values = "".join(f"{self._symbols.sources[symbol]}, " for symbol in computation.symbols)
+            numbers = (x if isinstance(x, str) else f"{self._source(x)}.item()" for x in finished.scalars)
+            scalars = "".join(
+                f"{self._name(dtypes.to_bits)}({number}, {self._name(scalar.dtype)}), "
+                for number, scalar in zip(numbers, computation.scalars)
+            )
+            call = f"{run}({self._source(tuple(finished.inputs))}, ({values}), ({scalars}))"
+            self._new(wanted)
+            self.lines.append(f"[{', '.join([*map(self._source, wanted), *names])}] = {call}")
+        return names

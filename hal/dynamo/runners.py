@@ -1,0 +1,194 @@
+"""Runs a segment on PyTorch's tensors: in their own memory, or on copies that another device holds."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._C._dynamo.guards import _empty_strided_cpu
+
+from hal.aten.transfers import download, span_of, upload
+from hal.base import sizes
+from hal.base.counters import counters
+from hal.base.errors import DeviceNotFoundError
+from hal.base.settings import read_settings
+from hal.compiler.plan import Plan, observers
+from hal.compiler.variants import Variants
+from hal.dynamo.kept import Kept, versions
+from hal.dynamo.segment import Finished
+from hal.runtime import discovery, dlpack
+from hal.runtime.buffer import Buffer
+from hal.runtime.device import Device
+from hal.runtime.pool import block_size
+
+Tensors = Sequence[torch.Tensor]
+Ints = tuple[int, ...]
+
+_SAMPLES = 64  # elements of a kept weight that each call looks at
+_address = torch.Tensor.data_ptr
+_copies = Kept[Buffer]()  # of weights, on devices that can't reach them
+
+
+def runner(
+    finished: Finished, place: torch.device, chosen: Device | None, weights: Sequence[bool]
+) -> Callable[[Tensors, Ints, Ints], Tensors]:
+    """A function of the inputs, the symbols' values and the scalars' bits."""
+    where = {"cpu": 1, "cuda": 10 if torch.version.hip else 2}.get(place.type), place.index or 0  # as DLPack says
+    if chosen is None and read_settings().device is not None:
+        chosen = discovery.device()
+    device = chosen or next((x for x in discovery.each_device() if x.info.dlpack == where), None)
+    if device is None:
+        raise DeviceNotFoundError(
+            f"no hal device can reach tensors on {place}: run `hal devices`, or name one in the option 'device'"
+        )
+    if device.info.dlpack != where:
+        return _Copying(finished, place, device, weights).run
+    return (_OnHost if place.type == "cpu" else _OnStream)(finished, place, device).run
+
+
+class _Runner:
+    def __init__(self, finished: Finished, place: torch.device, device: Device) -> None:
+        self._place, self._device, self._checks = place, device, finished.checks
+        self._computation = computation = finished.computation
+        self._variants = Variants(computation, device)
+        self._frozen = sorted(computation.frozen)
+        self._prepared = Kept[list[Buffer]]()
+
+        @functools.lru_cache(256)
+        def results(values: Ints) -> list[tuple[Ints, Ints, torch.dtype]]:
+            value = functools.partial(sizes.evaluate, values=dict(zip(computation.symbols, values)))
+            found = [(tuple(map(value, x.shape)), tuple(map(value, x.strides)), dtype) for x, dtype in layouts]
+            return found + [((), (), torch.bool)] * flags
+
+        layouts, flags = finished.results, len(finished.checks)
+        self._results = results
+
+    def _raise_failures(self, outputs: list[torch.Tensor]) -> None:
+        """Takes the flags off the end of the outputs."""
+        for error, message in reversed(self._checks):
+            if not outputs.pop():
+                raise error(message)
+
+
+class _InPlace(_Runner):
+    def _borrowed(self, tensors: Tensors) -> list[Buffer]:
+        return [
+            dlpack.borrow(self._device, x, _address(x), node.dtype, tuple(x.shape), x.stride(), False)[0]
+            for x, node in zip(tensors, self._computation.inputs)
+        ]
+
+    def _prepare(self, plan: Plan, given: Tensors, tensors: Tensors) -> list[int]:
+        """The addresses of what the plan makes once from frozen weights. `tensors` are `given`, aligned."""
+        weights = [given[i] for i in self._frozen]
+        key, stamp = (plan.program, *map(_address, weights)), versions(weights)
+        buffers = self._prepared.get(key, stamp)
+        if buffers is None:
+            buffers = self._prepared.put(key, stamp, plan.prepare(self._borrowed(tensors)), weights)
+            (self._device.foreign_queue or self._device.queue).use(*buffers)
+            self._device.queue.synchronize()
+        return [buffer.allocation for buffer in buffers]
+
+    def _announce(self, plan: Plan, tensors: Tensors, scalars: Ints) -> None:
+        for observer in observers:
+            observer(plan, self._borrowed(tensors), scalars, self._device.queue)
+
+
+class _OnHost(_InPlace):
+    _unfinished: Any = None  # what a run still uses, after Ctrl-C cut the wait for it short
+
+    def run(self, tensors: Tensors, values: Ints, scalars: Ints) -> Tensors:
+        plan, queue, pool = self._variants.plan(values), self._device.queue, self._device.pool
+        if observers:
+            self._announce(plan, tensors, scalars)
+        prepared = self._prepare(plan, tensors, tensors) if self._frozen else ()
+        outputs = [_empty_strided_cpu(*result) for result in self._results(values)]
+        size = block_size(plan.arena_bytes)
+        arena = pool.take(size)
+        try:
+            block = plan.block.pack(arena, *map(_address, tensors), *prepared, *map(_address, outputs), *scalars)
+            plan.replay(queue.handle, block)
+            queue.synchronize()
+        except BaseException:
+            _OnHost._unfinished = self, plan, tensors, outputs, _OnHost._unfinished
+            raise
+        finally:
+            pool.free[size].append(arena)
+        _OnHost._unfinished = None
+        counters.launches += plan.launches
+        if self._checks:
+            self._raise_failures(outputs)
+        return outputs
+
+
+class _OnStream(_InPlace):
+    """Runs on the default stream, in PyTorch's order and in memory from its allocator. The host never waits."""
+
+    def run(self, tensors: Tensors, values: Ints, scalars: Ints) -> Tensors:
+        plan, place, queue = self._variants.plan(values), self._place, self._device.foreign_queue
+        assert queue is not None
+        given, addresses, alignment = tensors, [*map(_address, tensors)], self._device.info.target.alignment
+        if functools.reduce(operator.or_, addresses, 0) % alignment:
+            tensors = [span_of(x).clone() if _address(x) % alignment else x for x in given]
+            addresses = [*map(_address, tensors)]
+        outputs = [torch.empty_strided(n, strides, dtype=dtype, device=place) for n, strides, dtype in self._results(values)]
+        arena = torch.empty(plan.arena_bytes, dtype=torch.uint8, device=place) if plan.arena_bytes else None
+        aside = torch._C._cuda_getCurrentRawStream(place.index) != 0  # type: ignore[attr-defined]
+        if aside:
+            self._order(first=torch.cuda.current_stream(place), then=torch.cuda.default_stream(place))
+        if observers:
+            self._announce(plan, tensors, scalars)
+        prepared = self._prepare(plan, given, tensors) if self._frozen else ()
+        start = 0 if arena is None else _address(arena)
+        plan.replay(queue.handle, plan.block.pack(start, *addresses, *prepared, *map(_address, outputs), *scalars))
+        counters.launches += plan.launches
+        if aside:
+            self._order(first=torch.cuda.default_stream(place), then=torch.cuda.current_stream(place))
+        for i in plan.overwritten if tensors is not given else ():
+            if tensors[i] is not given[i]:
+                span_of(given[i]).copy_(tensors[i])
+        for check in reversed(self._checks):  # as PyTorch's own kernels report a bad index
+            torch._assert_async(outputs.pop(), check.message)
+        return outputs
+
+    def _order(self, first: torch.cuda.Stream, then: torch.cuda.Stream) -> None:
+        if torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("hal's work can't be captured in a CUDA graph; it replays graphs of its own")
+        then.wait_stream(first)
+
+
+class _Copying(_Runner):
+    def __init__(self, finished: Finished, place: torch.device, device: Device, weights: Sequence[bool]) -> None:
+        super().__init__(finished, place, device)
+        self._weights = weights
+
+    def _uploaded(self, position: int, tensor: torch.Tensor) -> Buffer:
+        if position in self._computation.into.values():
+            return upload(tensor, self._device)
+        memory = span_of(tensor)
+        key = self._device, self._place, _address(tensor), memory.nbytes
+        if not self._weights[position] and key not in _copies:
+            return upload(tensor, self._device)
+        # The version misses writes through `.data`. A sample sees those that change most of a weight.
+        sample = memory[:: math.ceil(len(memory) / _SAMPLES) | 1] if position not in self._frozen else memory[:0]
+        stamp = versions([tensor]), sample.cpu().contiguous().view(torch.uint8).numpy().tobytes()
+        return _copies.get(key, stamp) or _copies.put(key, stamp, upload(tensor, self._device), [tensor])
+
+    def run(self, tensors: Tensors, values: Ints, scalars: Ints) -> Tensors:
+        plan, prepared = self._variants.plan(values), list[Buffer]()
+        buffers = [self._uploaded(i, tensor) for i, tensor in enumerate(tensors)]
+        if self._frozen:
+            weights, stamp = [tensors[i] for i in self._frozen], [buffers[i] for i in self._frozen]
+            key = plan.program, *map(_address, weights)
+            found = self._prepared.get(key, stamp)
+            prepared = self._prepared.put(key, stamp, plan.prepare(buffers), weights) if found is None else found
+        results = plan.run(buffers, prepared, scalars, self._device.queue)
+        outputs = [
+            download(buffer, torch.empty_strided(shape, strides, dtype=dtype, device=self._place))
+            for buffer, (shape, strides, dtype) in zip(results, self._results(values))
+        ]
+        self._raise_failures(outputs)
+        for i in plan.overwritten:
+            download(buffers[i], tensors[i])
+        return outputs

@@ -1,0 +1,74 @@
+"""From Dynamo's graph, through AOTAutograd, to graphs of operators."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+from hal.aten import DECOMPOSITIONS
+from hal.aten.attention import scaled_dot_product_attention
+from hal.dynamo.program import Options, compile_graph
+from hal.runtime import discovery
+
+
+def backend(
+    module: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """The options are "device", a hal device or its name, and "freeze". Inductor's modes change nothing."""
+    given = dict(options or {})
+    device, freeze = given.pop("device", None), given.pop("freeze", False)
+    if given:
+        raise ValueError(f"the hal backend's options are 'device' and 'freeze', not {', '.join(map(repr, given))}")
+    if not isinstance(freeze, bool):
+        raise TypeError(f"the option 'freeze' is True or False, not {freeze!r}")
+    chosen = None if device is None else discovery.device(device)
+
+    def compiler(graph: torch.fx.GraphModule, inputs: Sequence[Any], backward: bool, freeze: bool) -> Any:
+        context = torch._guards.TracingContext.try_get()
+        metadata = None if backward or context is None else context.fw_metadata
+        weights = frozenset(metadata.static_input_indices if metadata else ())
+        with unset_fake_temporarily():
+            return compile_graph(graph, Options(chosen, weights, freeze))
+
+    _reshape_for_views(module)
+    with _own_attention():
+        return aot_autograd(
+            fw_compiler=functools.partial(compiler, backward=False, freeze=False),
+            bw_compiler=functools.partial(compiler, backward=True, freeze=False),
+            inference_compiler=functools.partial(compiler, backward=False, freeze=freeze),
+            partition_fn=min_cut_rematerialization_partition,
+            decompositions=DECOMPOSITIONS,
+            keep_inference_input_mutations=True,
+        )(module, example_inputs)
+
+
+def _reshape_for_views(module: torch.fx.GraphModule) -> None:
+    """A program may view attention's result in a way that only the strides of PyTorch's kernel allow."""
+    if any(node.target is torch.nn.functional.scaled_dot_product_attention for node in module.graph.nodes):
+        for node in module.graph.find_nodes(op="call_method", target="view"):
+            if not node.kwargs and not isinstance(node.args[-1], torch.dtype):
+                node.target = "reshape"
+        module.recompile()
+
+
+@contextlib.contextmanager
+def _own_attention() -> Iterator[None]:
+    """Only tracing, which holds Dynamo's lock, consults an operator's Python kernels."""
+    op, key = torch.ops.aten.scaled_dot_product_attention.default, torch._C.DispatchKey.CompositeImplicitAutograd
+    before = dict(op.py_kernels)
+    op.py_kernels[key] = scaled_dot_product_attention
+    op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        op.py_kernels.clear()
+        op.py_kernels.update(before)
+        op._dispatch_cache.clear()
