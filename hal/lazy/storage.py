@@ -159,15 +159,16 @@ def holding(buffer: Buffer) -> Storage:
     return computed_by(Node("reshape", (start,), start.shape, start.dtype), buffer.device)
 
 
-def write(values: dict[Storage, Node], device: Device) -> None:
-    """Gives visible storages new values at once. The old ones stay intact if a new depends on a bad index."""
+def write(values: dict[Storage, Node], device: Device, keep_if_bad: bool = True) -> None:
+    """Gives visible storages new values at once. The old ones stay intact if a new depends on a bad index,
+    which takes a wait. Without `keep_if_bad`, the error is raised when the new value is read."""
     if tracer.get() is not None:
         for storage, node in values.items():
             storage.node, storage.written = node, True
         return
     with lock:
         for node in values.values():
-            if node.marks & CHECKED:
+            if keep_if_bad and node.marks & CHECKED:
                 _raise_bad_indices(node, device)
         before = {s: (s.node, s.buffer, s.ready, s.previous) for s in values}
         try:
@@ -282,6 +283,7 @@ def run_all() -> list[Storage]:
         waiting.update(
             {s: d for s, d in _pending.constants.items() if s.buffer is None and s.node is not None}
         )
+        _pending.cost, _pending.landmark = 0, None  # so that a loop's rounds are all cut at the same places
         run(waiting)
     return list(waiting)
 
@@ -336,7 +338,8 @@ def _run(wanted: Iterable[Storage], device: Device) -> None:
     into = {i: node for i, node in old.items() if node.attr.shared}
     donated = {i: node for i, node in old.items() if i not in into}
     recording = record(nodes, [storage.value() for storage in storages], frozenset(), into, donated)
-    plan, scalars = _pending.templates.plan(recording, device)
+    plan, varying = _pending.templates.plan(recording, device)
+    scalars = [*(node.attr for node in recording.scalars), *varying]  # outside a trace, one holds its bits
 
     def commit(results: list[Buffer]) -> None:
         for storage, buffer in zip(storages, results):
