@@ -15,11 +15,19 @@ Tensor = torch.Tensor
 
 
 def _spelled_out(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float | None, dropout: float = 0
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    dropout: float = 0,
 ) -> Tensor:
     if q.ndim > 2:
         k, v = (
-            x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) if x.ndim > 2 and 1 < x.shape[-3] < q.shape[-3] else x
+            x.repeat_interleave(q.shape[-3] // x.shape[-3], -3)
+            if x.ndim > 2 and 1 < x.shape[-3] < q.shape[-3]
+            else x
             for x in (k, v)
         )
     factor = 1 / torch.sym_sqrt(torch.sym_max(q.shape[-1], 1)) if scale is None else scale  # type: ignore[attr-defined,no-untyped-call]

@@ -28,7 +28,15 @@ from hal.graph.ops.reductions import identity
 from hal.graph.shapes import broadcast_shapes
 from hal.layers.floats import widen
 
-_COMBINATIONS = {"sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
+_COMBINATIONS = {
+    "sum": "add",
+    "add": "add",
+    "mean": "add",
+    "prod": "mul",
+    "multiply": "mul",
+    "amax": "max",
+    "amin": "min",
+}
 
 
 def _unsigned(index: Node, extent: Size) -> Node:
@@ -62,25 +70,35 @@ def _gather(call: Call, x: Node, dim: int, index: Node, sparse_grad: bool) -> No
 
 
 @lowers("scatter scatter_reduce")
-def _scatter(call: Call, x: Node, dim: int, index: Node, source: Any, how: str = "", with_own: bool = True) -> Node:
+def _scatter(
+    call: Call, x: Node, dim: int, index: Node, source: Any, how: str = "", with_own: bool = True
+) -> Node:
     if 0 in index.shape:
         return x
     x, index, source = with_axis(x), with_axis(index), typed(source, x.dtype)
     at, combine = _along(x, dim, index), _COMBINATIONS[how] if how else "set"
-    updates = ops.slice(source, [0] * x.ndim, index.shape) if source.shape else ops.broadcast(source, index.shape)
+    updates = (
+        ops.slice(source, [0] * x.ndim, index.shape) if source.shape else ops.broadcast(source, index.shape)
+    )
     if not with_own:
         x = ops.scatter(x, at, ops.const(identity(combine, x.dtype), x.dtype, index.shape))
     result = _scattered(x, at, updates, combine)
     if how != "mean":
         return result
-    counts = ops.scatter(ops.const(with_own, dtypes.int32, x.shape), at, ops.const(1, dtypes.int32, index.shape), "add")
+    counts = ops.scatter(
+        ops.const(with_own, dtypes.int32, x.shape), at, ops.const(1, dtypes.int32, index.shape), "add"
+    )
     divisor = ops.cast(maximum(counts, 1), result.dtype)
     return ops.elementwise("div" if x.dtype in dtypes.INEXACT else "floor_div", result, divisor)
 
 
 def _scattered(x: Node, at: list[Node | int], updates: Node, combine: str) -> Node:
     """Narrow floats accumulate in float32."""
-    return ops.scatter(x, at, updates) if combine == "set" else ops.scatter(widen(x), at, widen(updates), combine)
+    return (
+        ops.scatter(x, at, updates)
+        if combine == "set"
+        else ops.scatter(widen(x), at, widen(updates), combine)
+    )
 
 
 lowers("scatter_add")(lambda call, x, dim, index, source: _scatter(call, x, dim, index, source, "add"))
@@ -101,7 +119,9 @@ def _advanced(x: Node, indices: list[Node | None]) -> tuple[list[Node | int], Sh
     shape = (*(x.shape[i] for i in others[:first]), *common, *(x.shape[i] for i in others[first:]))
     ones = (1,) * (len(others) - first)
     places = {i: j if j < first else j + len(common) for j, i in enumerate(others)}
-    return [reshaped(given[i], given[i].shape + ones) if i in given else places[i] for i in range(x.ndim)], shape
+    return [
+        reshaped(given[i], given[i].shape + ones) if i in given else places[i] for i in range(x.ndim)
+    ], shape
 
 
 lowers("index.Tensor")(lambda call, x, indices: ops.gather(x, *_advanced(x, indices)))
@@ -109,7 +129,9 @@ lowers("_unsafe_index")(lambda call, x, indices: ops.gather(x, *_advanced(x, ind
 
 
 @lowers("index_put _unsafe_index_put _index_put_impl")
-def _index_put(call: Call, x: Node, indices: list[Node | None], given: Any, accumulate: bool, *_: bool) -> Node:
+def _index_put(
+    call: Call, x: Node, indices: list[Node | None], given: Any, accumulate: bool, *_: bool
+) -> Node:
     values, (*before, last) = typed(given, x.dtype), indices
     if last is not None and _is_mask(last) and set(before) <= {None} and sizes.product(values.shape) == 1:
         mask = reshaped(ops.cast(last, dtypes.bool_), last.shape + (1,) * (x.ndim - len(before) - last.ndim))
@@ -193,7 +215,9 @@ def _to_length(x: Node, shape: Shape) -> Node:
 
 
 @lowers("searchsorted.Tensor")
-def _searchsorted(call: Call, edges: Node, x: Node, short: bool, right: bool, side: str | None, order: Any) -> Node:
+def _searchsorted(
+    call: Call, edges: Node, x: Node, short: bool, right: bool, side: str | None, order: Any
+) -> Node:
     """A binary search, spelled out for a fixed number of edges."""
     count = sizes.evaluate(edges.shape[-1], {}) if isinstance(edges.shape[-1], int) else None
     if count is None or order is not None or edges.dtype != x.dtype:

@@ -25,7 +25,9 @@ class Layout(NamedTuple):
     @property
     def span(self) -> Size:
         """The elements from the first to the last."""
-        return 0 if 0 in self.shape else 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides))
+        return (
+            0 if 0 in self.shape else 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides))
+        )
 
     @property
     def is_packed(self) -> bool:
@@ -56,7 +58,9 @@ def read(memory: Node, layout: Layout) -> Node:
     if block is None:
         return ops.strided(memory, layout.shape, layout.strides, layout.offset)
     if order != sorted(order):
-        block = ops.transpose(reshaped(block, [layout.shape[i] for i in order]), map(order.index, sorted(order)))
+        block = ops.transpose(
+            reshaped(block, [layout.shape[i] for i in order]), map(order.index, sorted(order))
+        )
     block = reshaped(block, [n if i in order else 1 for i, n in enumerate(layout.shape)])
     return ops.broadcast(block, layout.shape)
 
@@ -84,7 +88,9 @@ def in_memory_order(value: Node, layout: Layout) -> Node:
     order = layout.order
     if order == sorted(order):
         return value
-    return ops.transpose(reshaped(value, [layout.shape[i] for i in sorted(order)]), map(sorted(order).index, order))
+    return ops.transpose(
+        reshaped(value, [layout.shape[i] for i in sorted(order)]), map(sorted(order).index, order)
+    )
 
 
 def written(memory: Node, layout: Layout, value: Node) -> Node:
@@ -92,3 +98,13 @@ def written(memory: Node, layout: Layout, value: Node) -> Node:
     if layout.offset == 0 and sizes.product(layout.shape) == sizes.product(memory.shape) and layout.is_dense:
         return in_memory_order(value, layout)
     return ops.assign(memory, value, layout.strides, layout.offset)
+
+
+def stored(value: Node, layout: Layout) -> Node:
+    """The memory of a new tensor, in whichever shape it was computed."""
+    if not layout.is_dense:
+        kept = [1 if stride == 0 else n for n, stride in zip(layout.shape, layout.strides)]
+        value = ops.slice(value, [0] * value.ndim, kept)
+        return ops.assign(ops.const(0, value.dtype, (layout.span,)), value, layout.strides)
+    memory = in_memory_order(value, layout)
+    return memory.inputs[0] if memory.op == "reshape" else memory

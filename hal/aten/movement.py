@@ -25,14 +25,18 @@ def converted(x: Node, dtype: dtypes.DType) -> Node:
 
 @lowers("copy.default")
 def _copy(call: Call, x: Node, source: Any, non_blocking: bool) -> Node:
-    return _spread(converted(source, call.dtype) if isinstance(source, Node) else typed(source, call.dtype), x.shape)
+    return _spread(
+        converted(source, call.dtype) if isinstance(source, Node) else typed(source, call.dtype), x.shape
+    )
 
 
 def _spread(x: Node, shape: Shape) -> Node:
     return ops.broadcast(relabelled(x, shape), shape)
 
 
-lowers("view.default _unsafe_view _reshape_alias squeeze unsqueeze")(lambda call, x, *_: reshaped(x, call.shape))
+lowers("view.default _unsafe_view _reshape_alias squeeze unsqueeze")(
+    lambda call, x, *_: reshaped(x, call.shape)
+)
 lowers("expand")(lambda call, x, *_: _spread(x, call.shape))
 lowers("permute")(lambda call, x, dims: ops.transpose(x, dims))
 lowers("t")(lambda call, x: ops.transpose(x, range(x.ndim)[::-1]))
@@ -52,14 +56,16 @@ def _broadcast_in_dim(call: Call, x: Node, shape: Shape, dims: list[int]) -> Nod
     return _spread(reshaped(x, [extents.get(i, 1) for i in range(len(shape))]), call.shape)
 
 
-@lowers("view_as_real")
-def _view_as_real(call: Call, x: Node) -> Node:
+def as_real(x: Node) -> Node:
     return ops.concat([reshaped(ops.elementwise(part, x), (*x.shape, 1)) for part in ("real", "imag")], -1)
 
 
-@lowers("view_as_complex")
-def _view_as_complex(call: Call, x: Node) -> Node:
+def as_complex(x: Node) -> Node:
     return ops.elementwise("complex", *(narrowed(x, x.ndim - 1, i, 1) for i in range(2)))
+
+
+lowers("view_as_real")(lambda call, x: as_real(x))
+lowers("view_as_complex")(lambda call, x: as_complex(x))
 
 
 def _from_start(index: Size | None, extent: Size) -> Size:
@@ -115,7 +121,9 @@ def _diagonal(shape: Shape, length: Size, offset: int, first: int, second: int) 
     )
 
 
-lowers("diagonal.default")(lambda call, x, *where: ops.strided(x, *_diagonal(x.shape, call.shape[-1], *where)))
+lowers("diagonal.default")(
+    lambda call, x, *where: ops.strided(x, *_diagonal(x.shape, call.shape[-1], *where))
+)
 
 
 @lowers("diagonal_scatter")
@@ -132,8 +140,12 @@ def _unfold(call: Call, x: Node, dim: int, size: int, step: int) -> Node:
 
 
 # These two take the memory that their operand lies in, and an offset that is given.
-lowers("as_strided")(lambda call, x, shape, strides, offset: read(x, Layout(call.shape, tuple(strides), offset)))
-lowers("as_strided_scatter")(lambda call, x, value, shape, strides, offset: ops.assign(x, value, strides, offset))
+lowers("as_strided")(
+    lambda call, x, shape, strides, offset: read(x, Layout(call.shape, tuple(strides), offset))
+)
+lowers("as_strided_scatter")(
+    lambda call, x, value, shape, strides, offset: ops.assign(x, value, strides, offset)
+)
 
 
 @lowers("cat.default")

@@ -19,7 +19,9 @@ def _epsilon(eps: Any, x: Node) -> Node:
 
 
 @lowers("native_layer_norm")
-def _layer_norm(call: Call, x: Node, shape: Shape, weight: Node | None, bias: Node | None, eps: Any) -> Statistics:
+def _layer_norm(
+    call: Call, x: Node, shape: Shape, weight: Node | None, bias: Node | None, eps: Any
+) -> Statistics:
     found = standardize(x, range(-len(shape), 0), _epsilon(eps, x))
     result = scaled_and_shifted(found.values, weight, bias, x.shape[-len(shape) :])
     return result, found.mean, found.inverse_deviation
@@ -34,7 +36,15 @@ def _rms_norm(call: Call, x: Node, shape: Shape, weight: Node | None, eps: Any) 
 
 @lowers("native_group_norm")
 def _group_norm(
-    call: Call, x: Node, weight: Node | None, bias: Node | None, n: Size, c: Size, hw: Size, groups: int, eps: Any
+    call: Call,
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    n: Size,
+    c: Size,
+    hw: Size,
+    groups: int,
+    eps: Any,
 ) -> Statistics:
     grouped = reshaped(x, (n, groups, c // groups, *x.shape[2:]))
     found = standardize(grouped, range(2, grouped.ndim), _epsilon(eps, x))
@@ -44,7 +54,14 @@ def _group_norm(
 
 @lowers("_native_batch_norm_legit_no_training")
 def _batch_norm(
-    call: Call, x: Node, weight: Node | None, bias: Node | None, mean: Node, var: Node, momentum: Any, eps: Any
+    call: Call,
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node,
+    var: Node,
+    momentum: Any,
+    eps: Any,
 ) -> Statistics:
     result = normalization.batch_norm(x, mean, var, weight, bias, _epsilon(eps, x))
     return result, mean, normalization.inverse_root(widen(var), _epsilon(eps, var))

@@ -71,9 +71,7 @@ def working_dtype(dtype: DType, operands: Sequence[Any]) -> DType:
     """Arithmetic on narrow floats sees numbers in float32. If they lose nothing, nodes may stay narrow."""
     if dtype not in dtypes.NARROW_FLOATS:
         return dtype
-    exact = (
-        x.dtype == dtype or bool(x.shape) if isinstance(x, Node) else _holds(dtype, x) for x in operands
-    )
+    exact = (x.dtype == dtype or bool(x.shape) if isinstance(x, Node) else _holds(dtype, x) for x in operands)
     return dtype if all(exact) else dtypes.float32
 
 
@@ -86,7 +84,9 @@ def relabelled(x: Node, shape: Shape) -> Node:
     wanted = shape[len(shape) - x.ndim :]
     if wanted == x.shape or len(wanted) != x.ndim:
         return x
-    same = tuple(m if n != 1 and sizes.estimate(n) == sizes.estimate(m) else n for n, m in zip(x.shape, wanted))
+    same = tuple(
+        m if n != 1 and sizes.estimate(n) == sizes.estimate(m) else n for n, m in zip(x.shape, wanted)
+    )
     return x if same == x.shape else ops.slice(x, (0,) * x.ndim, same)
 
 

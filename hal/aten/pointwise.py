@@ -184,7 +184,9 @@ lowers("complex")(lambda call, *parts: elementwise("complex", *parts))
 def _is_infinite(call: Call, x: Node) -> Node:
     if x.dtype in dtypes.COMPLEX:
         return or_(*(_is_infinite(call, elementwise(part, x)) for part in ("real", "imag")))
-    return eq(elementwise("abs", widen(x)), math.inf) if x.dtype in dtypes.FLOATS else typed(False, call.dtype)
+    return (
+        eq(elementwise("abs", widen(x)), math.inf) if x.dtype in dtypes.FLOATS else typed(False, call.dtype)
+    )
 
 
 @lowers("signbit")

@@ -81,7 +81,9 @@ def _bernoulli(call: Call, x: Node, chance: Any = None) -> Node:
 lowers("randint.default")(lambda call, high, shape: random.integers(call.key(), call.shape, 0, high))
 lowers("randint.low")(lambda call, low, high, shape: random.integers(call.key(), call.shape, low, high))
 lowers("randint_like.default")(lambda call, x, high: random.integers(call.key(), call.shape, 0, high))
-lowers("randint_like.low_dtype")(lambda call, x, low, high: random.integers(call.key(), call.shape, low, high))
+lowers("randint_like.low_dtype")(
+    lambda call, x, low, high: random.integers(call.key(), call.shape, low, high)
+)
 lowers("randperm.default")(lambda call, n: ops.sort(ops.random_bits(call.key(), call.shape), positions=True))
 
 

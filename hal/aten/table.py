@@ -21,7 +21,9 @@ LOWERINGS: dict[Operator, Callable[..., Any]] = {}
 DECLINED = (NotImplementedError, TypeError, ValueError, IndexError, OverflowError)
 
 # The results' specs say all that these do.
-_OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"})
+_OPTIONS = frozenset(
+    {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
+)
 
 
 class Spec(NamedTuple):

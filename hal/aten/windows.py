@@ -17,7 +17,9 @@ from hal.layers.windows import Pooling
 Ints = Sequence[int]
 
 
-def _geometry(rank: int, steps: Ints, padding: Ints, dilations: Ints) -> tuple[Ints, list[tuple[int, int]], Ints]:
+def _geometry(
+    rank: int, steps: Ints, padding: Ints, dilations: Ints
+) -> tuple[Ints, list[tuple[int, int]], Ints]:
     return fixed(steps, rank), [(n, n) for n in fixed(padding, rank)], fixed(dilations, rank)
 
 
@@ -51,7 +53,9 @@ lowers("convolution_backward")(
 )
 
 
-def _pooling(rank: int, window: Ints, steps: Ints, padding: Ints, dilations: Ints, ceil_mode: bool) -> Pooling:
+def _pooling(
+    rank: int, window: Ints, steps: Ints, padding: Ints, dilations: Ints, ceil_mode: bool
+) -> Pooling:
     return Pooling(fixed(window, rank), *_geometry(rank, steps or window, padding, dilations), ceil_mode)
 
 
@@ -64,7 +68,9 @@ def _averaging(rank: int, x: Node, *options: Any) -> tuple[Pooling, Node]:
     """The windows, and what each one's sum is divided by."""
     window, steps, padding, ceil_mode, count_padding, divisor = options
     pooling, wide = _pooling(rank, window, steps, padding, [1], ceil_mode), widen(x)
-    return pooling, ops.const(divisor, wide.dtype) if divisor else windows.pool_counts(wide, pooling, count_padding)
+    return pooling, ops.const(divisor, wide.dtype) if divisor else windows.pool_counts(
+        wide, pooling, count_padding
+    )
 
 
 def _avg_pool(rank: int, x: Node, *options: Any) -> Node:

@@ -40,7 +40,11 @@ def compile_graph(module: fx.GraphModule, options: Options) -> Callable[[list[An
 
 
 def _tensors(example: Any) -> list[torch.Tensor]:
-    return [x for x in (example if isinstance(example, (list, tuple)) else [example]) if isinstance(x, torch.Tensor)]
+    return [
+        x
+        for x in (example if isinstance(example, (list, tuple)) else [example])
+        if isinstance(x, torch.Tensor)
+    ]
 
 
 def _with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
@@ -128,7 +132,9 @@ class _Program:
                 self._count(node)
             self._open(tensors[0].device).add(node)
         except DECLINED as error:
-            moves = node.target is aten._to_copy.default and operand(node).meta["val"].device != example.device  # type: ignore[union-attr]
+            moves = (
+                node.target is aten._to_copy.default and operand(node).meta["val"].device != example.device
+            )  # type: ignore[union-attr]
             return self._outside(node, None if moves or is_view(node) else str(error))
         if is_view(node):
             self._redone.add(node)
@@ -151,11 +157,17 @@ class _Program:
     def _outside(self, node: fx.Node, reason: str | None) -> None:
         """Runs a node in PyTorch. With a reason, that counts as a fallback."""
         own = self._segment.own if self._segment else {}
-        needs = (x for x in node.all_input_nodes if _tensors(x.meta.get("val")) or not self._symbols.knows(x.meta.get("val")))
+        needs = (
+            x
+            for x in node.all_input_nodes
+            if _tensors(x.meta.get("val")) or not self._symbols.knows(x.meta.get("val"))
+        )
         if node.is_impure() or any(base_of(x) in own for x in needs):
             self._close()
         if reason is not None:
-            self.lines.append(f"{self._name(count_fallback)}({self._name(str(node.target))}, {self._name(reason)})")
+            self.lines.append(
+                f"{self._name(count_fallback)}({self._name(str(node.target))}, {self._name(reason)})"
+            )
         self._in_torch(node)
         name, example = self._names[node], node.meta.get("val")
         self.lines += self._symbols.bind(name, example)
@@ -170,7 +182,9 @@ class _Program:
             example = user.meta.get("val")
             if user in self._redone:
                 yield from self._readers(user)
-            elif user.target not in _PROVEN and not (isinstance(example, SYMBOLIC) and self._symbols.knows(example)):
+            elif user.target not in _PROVEN and not (
+                isinstance(example, SYMBOLIC) and self._symbols.knows(example)
+            ):
                 yield user
 
     def _close(self, extra: Sequence[Node] = ()) -> list[str]:

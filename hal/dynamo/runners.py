@@ -35,7 +35,10 @@ def runner(
     finished: Finished, place: torch.device, chosen: Device | None, weights: Sequence[bool]
 ) -> Callable[[Tensors, Ints, Ints], Tensors]:
     """A function of the inputs, the symbols' values and the scalars' bits."""
-    where = {"cpu": 1, "cuda": 10 if torch.version.hip else 2}.get(place.type), place.index or 0  # as DLPack says
+    where = (
+        {"cpu": 1, "cuda": 10 if torch.version.hip else 2}.get(place.type),
+        place.index or 0,
+    )  # as DLPack says
     if chosen is None and read_settings().device is not None:
         chosen = discovery.device()
     device = chosen or next((x for x in discovery.each_device() if x.info.dlpack == where), None)
@@ -59,7 +62,9 @@ class _Runner:
         @functools.lru_cache(256)
         def results(values: Ints) -> list[tuple[Ints, Ints, torch.dtype]]:
             value = functools.partial(sizes.evaluate, values=dict(zip(computation.symbols, values)))
-            found = [(tuple(map(value, x.shape)), tuple(map(value, x.strides)), dtype) for x, dtype in layouts]
+            found = [
+                (tuple(map(value, x.shape)), tuple(map(value, x.strides)), dtype) for x, dtype in layouts
+            ]
             return found + [((), (), torch.bool)] * flags
 
         layouts, flags = finished.results, len(finished.checks)
@@ -107,7 +112,9 @@ class _OnHost(_InPlace):
         size = block_size(plan.arena_bytes)
         arena = pool.take(size)
         try:
-            block = plan.block.pack(arena, *map(_address, tensors), *prepared, *map(_address, outputs), *scalars)
+            block = plan.block.pack(
+                arena, *map(_address, tensors), *prepared, *map(_address, outputs), *scalars
+            )
             plan.replay(queue.handle, block)
             queue.synchronize()
         except BaseException:
@@ -132,7 +139,10 @@ class _OnStream(_InPlace):
         if functools.reduce(operator.or_, addresses, 0) % alignment:
             tensors = [span_of(x).clone() if _address(x) % alignment else x for x in given]
             addresses = [*map(_address, tensors)]
-        outputs = [torch.empty_strided(n, strides, dtype=dtype, device=place) for n, strides, dtype in self._results(values)]
+        outputs = [
+            torch.empty_strided(n, strides, dtype=dtype, device=place)
+            for n, strides, dtype in self._results(values)
+        ]
         arena = torch.empty(plan.arena_bytes, dtype=torch.uint8, device=place) if plan.arena_bytes else None
         aside = torch._C._cuda_getCurrentRawStream(place.index) != 0  # type: ignore[attr-defined]
         if aside:
@@ -141,7 +151,9 @@ class _OnStream(_InPlace):
             self._announce(plan, tensors, scalars)
         prepared = self._prepare(plan, given, tensors) if self._frozen else ()
         start = 0 if arena is None else _address(arena)
-        plan.replay(queue.handle, plan.block.pack(start, *addresses, *prepared, *map(_address, outputs), *scalars))
+        plan.replay(
+            queue.handle, plan.block.pack(start, *addresses, *prepared, *map(_address, outputs), *scalars)
+        )
         counters.launches += plan.launches
         if aside:
             self._order(first=torch.cuda.default_stream(place), then=torch.cuda.current_stream(place))
@@ -159,7 +171,9 @@ class _OnStream(_InPlace):
 
 
 class _Copying(_Runner):
-    def __init__(self, finished: Finished, place: torch.device, device: Device, weights: Sequence[bool]) -> None:
+    def __init__(
+        self, finished: Finished, place: torch.device, device: Device, weights: Sequence[bool]
+    ) -> None:
         super().__init__(finished, place, device)
         self._weights = weights
 
@@ -171,7 +185,9 @@ class _Copying(_Runner):
         if not self._weights[position] and key not in _copies:
             return upload(tensor, self._device)
         # The version misses writes through `.data`. A sample sees those that change most of a weight.
-        sample = memory[:: math.ceil(len(memory) / _SAMPLES) | 1] if position not in self._frozen else memory[:0]
+        sample = (
+            memory[:: math.ceil(len(memory) / _SAMPLES) | 1] if position not in self._frozen else memory[:0]
+        )
         stamp = versions([tensor]), sample.cpu().contiguous().view(torch.uint8).numpy().tobytes()
         return _copies.get(key, stamp) or _copies.put(key, stamp, upload(tensor, self._device), [tensor])
 
@@ -182,7 +198,9 @@ class _Copying(_Runner):
             weights, stamp = [tensors[i] for i in self._frozen], [buffers[i] for i in self._frozen]
             key = plan.program, *map(_address, weights)
             found = self._prepared.get(key, stamp)
-            prepared = self._prepared.put(key, stamp, plan.prepare(buffers), weights) if found is None else found
+            prepared = (
+                self._prepared.put(key, stamp, plan.prepare(buffers), weights) if found is None else found
+            )
         results = plan.run(buffers, prepared, scalars, self._device.queue)
         outputs = [
             download(buffer, torch.empty_strided(shape, strides, dtype=dtype, device=self._place))

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from hal.aten import Call, Spec, lower
-from hal.aten.layouts import Layout, in_memory_order, read, written
+from hal.aten.layouts import Layout, in_memory_order, read, stored, written
 from hal.aten.movement import converted
 from hal.aten.operands import Number, dtype_of, neg, not_, or_, relabelled
 from hal.aten.pointwise import conjugate
@@ -175,16 +175,18 @@ class Segment:
             raise NotImplementedError("it writes to something other than a plain input")
         value = ops.broadcast(relabelled(converted(value, old.dtype), old.shape), old.shape)
         memory = self._memory[target]
-        self._writes[target] = ops.reshape(written(memory, self._symbols.layout(example), value), memory.shape)
+        self._writes[target] = ops.reshape(
+            written(memory, self._symbols.layout(example), value), memory.shape
+        )
 
     def finish(
         self, wanted: Sequence[fx.Node], extra: Sequence[Node], is_frozen: Callable[[fx.Node], bool]
     ) -> Finished:
         """`extra` are 0-d integers, which follow the wanted results."""
         results = [Result(self._symbols.layout(x.meta["val"]), x.meta["val"].dtype) for x in wanted]
-        stored = [_stored(self._values[x], result.layout) for x, result in zip(wanted, results)]
+        memories = [stored(self._values[x], result.layout) for x, result in zip(wanted, results)]
         results += [Result(Layout((), ()), torch.int64)] * len(extra)
-        first = [*stored, *extra, *(flag for flag, _ in self._flags)]
+        first = [*memories, *extra, *(flag for flag, _ in self._flags)]
         checks = [check for _, check in self._flags]
         used = ordered([*first, *self._writes.values(), *(self._memory[x] for x in self._writes)])
         if bad := [node.inputs[1] for node in used if node.op == "check"]:
@@ -209,16 +211,6 @@ class Segment:
         return Finished(computation, list(inputs), [source for source, _ in scalars], results, checks)
 
 
-def _stored(value: Node, layout: Layout) -> Node:
-    """The memory of a new tensor, in whichever shape it was computed."""
-    if not layout.is_dense:
-        kept = [1 if stride == 0 else n for n, stride in zip(layout.shape, layout.strides)]
-        value = ops.slice(value, [0] * value.ndim, kept)
-        return ops.assign(ops.const(0, value.dtype, (layout.span,)), value, layout.strides)
-    memory = in_memory_order(value, layout)
-    return memory.inputs[0] if memory.op == "reshape" else memory
-
-
 def _unchecked(node: Node, inputs: list[Node]) -> Node:
     return inputs[0] if node.op == "check" else node.on(inputs) if inputs else node
 
@@ -230,6 +222,8 @@ def _symbols_in(nodes: Sequence[Node], shapes_only: bool = False) -> set[Any]:
 
 def _growing(nodes: Sequence[Node]) -> frozenset[Symbol]:
     """Positions, and all the sizes of a graph that appends a few elements to a cache."""
-    lengths = ([isinstance(x.shape[node.attr], Poly) for x in node.inputs] for node in nodes if node.op == "concat")
+    lengths = (
+        [isinstance(x.shape[node.attr], Poly) for x in node.inputs] for node in nodes if node.op == "concat"
+    )
     appends = [True, False] in lengths
     return frozenset(_symbols_in(nodes) - (set() if appends else _symbols_in(nodes, shapes_only=True)))

@@ -43,11 +43,15 @@ class Symbols:
         for source, number in parts:
             if isinstance(number, SYMBOLIC) and number.node.expr.is_Symbol and not self.knows(number):
                 example = number.node.hint
-                self._examples[number.node.expr] = _UNKNOWN + len(self._examples) if example is None else example
+                self._examples[number.node.expr] = (
+                    _UNKNOWN + len(self._examples) if example is None else example
+                )
                 yield f"{number.node.expr} = {source}"
 
     def knows(self, number: Any) -> bool:
-        return not isinstance(number, SYMBOLIC) or bool(number.node.expr.free_symbols <= self._examples.keys())
+        return not isinstance(number, SYMBOLIC) or bool(
+            number.node.expr.free_symbols <= self._examples.keys()
+        )
 
     def source(self, number: Any) -> str:
         return _printed(self._expression(number)) if isinstance(number, SYMBOLIC) else repr(int(number))

@@ -26,7 +26,9 @@ def backend(
     given = dict(options or {})
     device, freeze = given.pop("device", None), given.pop("freeze", False)
     if given:
-        raise ValueError(f"the hal backend's options are 'device' and 'freeze', not {', '.join(map(repr, given))}")
+        raise ValueError(
+            f"the hal backend's options are 'device' and 'freeze', not {', '.join(map(repr, given))}"
+        )
     if not isinstance(freeze, bool):
         raise TypeError(f"the option 'freeze' is True or False, not {freeze!r}")
     chosen = None if device is None else discovery.device(device)
@@ -62,7 +64,10 @@ def _reshape_for_views(module: torch.fx.GraphModule) -> None:
 @contextlib.contextmanager
 def _own_attention() -> Iterator[None]:
     """Only tracing, which holds Dynamo's lock, consults an operator's Python kernels."""
-    op, key = torch.ops.aten.scaled_dot_product_attention.default, torch._C.DispatchKey.CompositeImplicitAutograd
+    op, key = (
+        torch.ops.aten.scaled_dot_product_attention.default,
+        torch._C.DispatchKey.CompositeImplicitAutograd,
+    )
     before = dict(op.py_kernels)
     op.py_kernels[key] = scaled_dot_product_attention
     op._dispatch_cache.clear()

@@ -1,0 +1,177 @@
+"""Plain tensors whose storage holds a lazy hal storage. Views are PyTorch's own sizes, strides and offsets."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import torch
+
+from hal.aten import layouts, transfers
+from hal.aten.layouts import Layout
+from hal.aten.movement import as_complex, as_real
+from hal.aten.operands import dtype_of, neg, reshaped
+from hal.aten.pointwise import conjugate
+from hal.base import dtypes, sizes
+from hal.base.dtypes import DType
+from hal.graph import ops
+from hal.graph.node import Node
+from hal.lazy import storage
+from hal.runtime import discovery
+from hal.runtime.buffer import Buffer
+
+NAME = "hal"
+ON_HOST = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)  # whose kernels for views touch no memory
+
+_set = torch.ops.aten.set_.source_Storage_storage_offset
+# PyTorch and its users tell storages apart by address. These are distinct, and nothing lies at them.
+_addresses = itertools.count(1 << 56, 1 << 16)
+
+
+class Memory:
+    """The bytes of one of PyTorch's storages, as elements of whichever dtype was last written."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.lazy: storage.Storage | None = None  # until the first write
+
+    def value(self, dtype: DType) -> Node:
+        count = -(-self.nbytes // dtype.itemsize)
+        if self.lazy is None:
+            return ops.const(0, dtype, (count,))
+        node = self.lazy.value()
+        if node.dtype == dtype:
+            return node
+        if node.dtype in dtypes.COMPLEX and dtypes.real_of(node.dtype) == dtype:
+            return as_real(node)
+        if (
+            dtype in dtypes.COMPLEX
+            and dtypes.real_of(dtype) == node.dtype
+            and self.nbytes % dtype.itemsize == 0
+        ):
+            return as_complex(reshaped(node, (count, 2)))
+        return storage.holding(self.bytes(0, count, dtype)).value()
+
+    def bytes(self, start: int, count: int, dtype: DType) -> Buffer:
+        """Runs the record, and copies some elements into a new buffer."""
+        source = self.buffer()
+        copy, first = source.device.allocate(count, dtype), start * dtype.itemsize
+        source.device.queue.copy(copy, source, min(copy.nbytes, source.nbytes - first), 0, first)
+        return copy
+
+    def buffer(self) -> Buffer:
+        if self.lazy is None:
+            self.write(ops.const(0, dtypes.uint8, (self.nbytes,)))
+        assert self.lazy is not None
+        if self.lazy.buffer is None:
+            flush()
+        return storage.finished(self.lazy)
+
+    def write(self, node: Node) -> None:
+        old = None if self.lazy is None else self.lazy.value()
+        source = node.inputs[0] if node.op == "reshape" else node
+        if self.lazy is None or old is None or old.dtype != node.dtype:
+            self.lazy = storage.computed_by(
+                Node("reshape", (source,), node.shape, node.dtype), discovery.device()
+            )
+        else:
+            new = Node("reshape", (source,), old.shape, node.dtype)
+            storage.write({self.lazy: new}, discovery.device(), keep_if_bad=False)
+
+    def clone(self) -> torch.UntypedStorage:
+        copy = Memory(self.nbytes)
+        if self.lazy is not None:
+            copy.write(self.lazy.value())
+        return copy.as_storage()
+
+    def as_storage(self) -> torch.UntypedStorage:
+        place = torch.device(NAME, 0)
+        made: Any = torch._C._construct_storage_from_data_pointer(next(_addresses), place, self.nbytes)
+        made.memory = self
+        made.clone = self.clone  # for `deepcopy`, since PyTorch has no allocator for this device
+        return made  # type: ignore[no-any-return]
+
+
+def flush() -> None:
+    """Enqueues all that is recorded, without waiting for it."""
+    storage.run_all()
+
+
+def is_lazy(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.device.type == NAME
+
+
+def memory_of(tensor: torch.Tensor) -> Memory:
+    found: Any = tensor.untyped_storage()
+    if not hasattr(found, "memory"):
+        raise RuntimeError("this tensor's storage was not made by hal")
+    return found.memory  # type: ignore[no-any-return]
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    return Layout(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
+
+
+def place_on(tensor: torch.Tensor, memory: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
+    _set.redispatch(ON_HOST, tensor, memory, layout.offset, layout.shape, layout.strides)
+    return tensor
+
+
+def new_tensor(layout: Layout, dtype: torch.dtype, value: Node | None = None) -> torch.Tensor:
+    memory = Memory(sizes.estimate(layout.span) * dtype.itemsize)
+    if value is not None and memory.nbytes:
+        memory.write(layouts.stored(value, layout))
+    return place_on(torch._C._acc.create_empty_tensor((), dtype), memory.as_storage(), layout)  # type: ignore[attr-defined]
+
+
+def node_of(tensor: torch.Tensor) -> Node:
+    return _signed(tensor, layouts.read(memory_of(tensor).value(dtype_of(tensor.dtype)), layout_of(tensor)))
+
+
+def _signed(tensor: torch.Tensor, value: Node) -> Node:
+    value = conjugate(value) if tensor.is_conj() else value
+    return neg(value) if tensor.is_neg() else value
+
+
+def assign(tensor: torch.Tensor, value: Node) -> None:
+    """Writes a node of the tensor's shape and dtype through it."""
+    if 0 in value.shape:
+        return
+    layout, memory = layout_of(tensor), memory_of(tensor)
+    if len(layout.order) < sum(n != 1 for n in layout.shape):
+        raise RuntimeError(
+            "more than one element of the written-to tensor refers to a single memory location"
+        )
+    if tensor.nbytes == memory.nbytes and layout.is_dense:
+        return memory.write(layouts.in_memory_order(_signed(tensor, value), layout))
+    memory.write(ops.assign(memory.value(value.dtype), _signed(tensor, value), layout.strides, layout.offset))
+
+
+def from_host(tensor: torch.Tensor) -> torch.Tensor:
+    """A snapshot, with the same strides if it is dense."""
+    tensor = tensor.resolve_conj().resolve_neg()
+    tensor = tensor if layout_of(tensor).is_dense else tensor.contiguous()
+    result = new_tensor(layout_of(tensor)._replace(offset=0), tensor.dtype)
+    if tensor.numel():
+        buffer = transfers.upload(tensor, discovery.device())
+        buffer.shape = tuple(map(sizes.estimate, layout_of(tensor).memory_shape))
+        memory_of(result).lazy = storage.holding(buffer)
+    return result
+
+
+def to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """Runs what is recorded and waits for it. It takes no kernel, whatever the tensor is a view of."""
+    host = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
+    if host.numel():
+        memory, layout, nbytes = memory_of(tensor), layout_of(tensor), host.untyped_storage().nbytes()
+        whole = memory.buffer()
+        part = (
+            whole
+            if nbytes == whole.nbytes
+            else memory.bytes(
+                int(tensor.storage_offset()), sizes.estimate(layout.span), dtype_of(tensor.dtype)
+            )
+        )
+        transfers.download(part, host)
+    host = host.conj() if tensor.is_conj() else host
+    return torch._neg_view(host) if tensor.is_neg() else host
