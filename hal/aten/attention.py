@@ -30,7 +30,7 @@ def _spelled_out(
             else x
             for x in (k, v)
         )
-    factor = 1 / torch.sym_sqrt(torch.sym_max(q.shape[-1], 1)) if scale is None else scale  # type: ignore[attr-defined,no-untyped-call]
+    factor = 1 / torch.sym_sqrt(torch.sym_max(q.shape[-1], 1)) if scale is None else scale  # type: ignore[no-untyped-call]
     scores = (q @ k.mT).to(torch.promote_types(q.dtype, torch.float32)) * factor
     if causal:
         rows, columns = (torch.arange(x.shape[-2], device=q.device) for x in (q, k))
@@ -48,11 +48,13 @@ _library.define("attention(Tensor q, Tensor k, Tensor v, Tensor? mask, bool caus
 _library.impl("attention", _spelled_out, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
 
 
-@torch.library.register_fake("hal::attention")
 def _result(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
     batch = torch.broadcast_shapes(q.shape[:-2], *((*x.shape[:-3], 1)[: x.ndim - 2] for x in (k, v)))  # type: ignore[no-untyped-call]
     heads = [x.shape[-3] for x in (q, k, v) if x.ndim > 2 and x.shape[-3] != 1][:1] or batch[-1:]
     return q.new_empty((*batch[:-1], *heads, q.shape[-2], v.shape[-1]))
+
+
+torch.library.register_fake("hal::attention", _result, lib=_library)
 
 
 def scaled_dot_product_attention(

@@ -45,7 +45,7 @@ def _multinomial(chances: torch.Tensor, count: int, replacement: bool = False, *
 
 
 def _table() -> dict[Operator, Callable[..., Any]]:
-    table: dict[Operator, Callable[..., Any]] = dict(core_aten_decompositions().items())
+    table: dict[Operator, Callable[..., Any]] = dict(core_aten_decompositions().items())  # type: ignore[no-untyped-call]
     beyond = (op for name in _BEYOND_CORE.split() for op in overloads(name))
     table |= {op: decomposition_table[op] for op in beyond if op in decomposition_table}
     for name in _FOR_EACH.split():

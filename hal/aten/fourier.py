@@ -2,13 +2,15 @@
 
 import math
 
-from hal.aten.operands import fixed, mul, narrowed, positions, reshaped
+from hal.aten.operands import fixed, positions, reshaped
 from hal.aten.pointwise import conjugate
 from hal.aten.table import Call, lowers
 from hal.base import dtypes
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
+from hal.layers.arithmetic import mul
+from hal.layers.axes import narrow
 
 _RADIX = 32  # the longest transform that is one product, unless its length has no smaller factor
 
@@ -47,12 +49,12 @@ def _complex(call: Call, x: Node, axes: list[int], normalization: int, forward: 
 @lowers("_fft_r2c")
 def _from_real(call: Call, x: Node, axes: list[int], normalization: int, one_sided: bool) -> Node:
     result = _complex(call, ops.cast(x, call.dtype), axes, normalization, True)
-    return narrowed(result, axes[-1], 0, call.shape[axes[-1]])
+    return narrow(result, axes[-1], 0, call.shape[axes[-1]])
 
 
 @lowers("_fft_c2r")
 def _to_real(call: Call, x: Node, axes: list[int], normalization: int, length: int) -> Node:
     x, last = _complex(call, x, axes[:-1], normalization, False), axes[-1]
-    mirrored = conjugate(ops.flip(narrowed(x, last, 1, (length - 1) // 2), last))
-    whole = ops.concat([narrowed(x, last, 0, length // 2 + 1), mirrored], last)
+    mirrored = conjugate(ops.flip(narrow(x, last, 1, (length - 1) // 2), last))
+    whole = ops.concat([narrow(x, last, 0, length // 2 + 1), mirrored], last)
     return elementwise("real", _complex(call, whole, [last], normalization, False))

@@ -2,23 +2,7 @@
 
 from typing import Any
 
-from hal.aten.operands import (
-    add,
-    and_,
-    axis_of,
-    div,
-    eq,
-    lt,
-    maximum,
-    mul,
-    ne,
-    positions,
-    relabelled,
-    reshaped,
-    sub,
-    typed,
-    with_axis,
-)
+from hal.aten.operands import axis_of, maximum, positions, relabelled, reshaped, typed, unequal, with_axis
 from hal.aten.table import Call, lowers
 from hal.base import dtypes, sizes
 from hal.base.sizes import Shape, Size
@@ -26,6 +10,7 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops.reductions import identity
 from hal.graph.shapes import broadcast_shapes
+from hal.layers.arithmetic import add, both, div, equal, less, mul, sub
 from hal.layers.floats import widen
 
 _COMBINATIONS = {
@@ -42,7 +27,7 @@ _COMBINATIONS = {
 def _unsigned(index: Node, extent: Size) -> Node:
     """Most operators refuse a negative index."""
     index = ops.cast(index, dtypes.int64)
-    return ops.where(lt(index, 0), extent, index)
+    return ops.where(less(index, 0), extent, index)
 
 
 @lowers("index_select")
@@ -188,7 +173,7 @@ def _embedding_bag(
     ones = ops.const(1, dtypes.int64, offsets.shape)
     starts = ops.scatter(ops.const(0, dtypes.int64, index.shape), [offsets], ones, "add", "fill")
     bag = sub(ops.scan("add", starts, 0), 1)
-    counted = ops.where(eq(index, padding), offsets.shape[0], bag)
+    counted = ops.where(equal(index, padding), offsets.shape[0], bag)
     at: list[Node | int] = [reshaped(counted, (*index.shape, 1)), 1]
     rows = widen(_index_select(call, weight, 0, index))
     if scales is not None:
@@ -201,10 +186,10 @@ def _embedding_bag(
     if mode == 1:
         total = div(total, ops.cast(maximum(size, 1), total.dtype))
     elif mode == 2:
-        wins = eq(rows, ops.gather(total, at, rows.shape, "clip"))
+        wins = equal(rows, ops.gather(total, at, rows.shape, "clip"))
         place = ops.where(wins, positions(rows.shape, 0), index.shape[0])
         first = ops.scatter(ops.const(2**62, dtypes.int64, call.shape), at, place, "min", "fill")
-        total, winners = ops.where(ne(size, 0), total, 0), ops.take(index, first, mode="fill")
+        total, winners = ops.where(unequal(size, 0), total, 0), ops.take(index, first, mode="fill")
     extras = [spec.shape if spec else () for spec in call.results[1:3]]
     return [total, *(_to_length(x, shape) for x, shape in zip((bag, counts), extras)), winners]
 
@@ -226,6 +211,6 @@ def _searchsorted(
     for step in (1 << bit for bit in reversed(range(count.bit_length()))):
         probe = add(found, step - 1)
         edge = (ops.take if edges.ndim == 1 else ops.take_along_axis)(edges, probe, -1, "clip")
-        stops = lt(x, edge) if right or side == "right" else ops.elementwise("le", x, edge)
-        found = ops.where(and_(lt(probe, count), ops.elementwise("not", stops)), add(found, step), found)
+        stops = less(x, edge) if right or side == "right" else ops.elementwise("le", x, edge)
+        found = ops.where(both(less(probe, count), ops.elementwise("not", stops)), add(found, step), found)
     return found

@@ -1,5 +1,6 @@
 """Between a tensor's elements and the memory that its strides place them in."""
 
+import itertools
 from typing import NamedTuple
 
 from hal.aten.operands import reshaped
@@ -73,9 +74,9 @@ def _block(memory: Node, layout: Layout, order: list[int]) -> Node | None:
     pitches = [count, *(layout.strides[i] for i in order), 1]
     if not all(isinstance(n, int) for n in (*pitches, *extents, layout.offset)):
         return None
-    if any(outer % inner for outer, inner in zip(pitches, pitches[1:])):
+    if any(outer % inner for outer, inner in itertools.pairwise(pitches)):
         return None
-    whole = tuple(outer // inner for outer, inner in zip(pitches, pitches[1:]))
+    whole = tuple(outer // inner for outer, inner in itertools.pairwise(pitches))
     starts, extents = sizes.unflatten(layout.offset, whole), [*extents, 1]
     if not all(sizes.nonnegative(n - start - extent) for n, start, extent in zip(whole, starts, extents)):
         return None

@@ -4,12 +4,13 @@ import itertools
 from typing import Any
 
 from hal.aten.layouts import Layout, read
-from hal.aten.operands import axis_of, fixed, narrowed, relabelled, replaced, reshaped, typed
+from hal.aten.operands import axis_of, fixed, relabelled, replaced, reshaped, typed
 from hal.aten.table import Call, lowers
 from hal.base import dtypes, sizes
 from hal.base.sizes import Shape, Size
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers.axes import narrow
 
 
 @lowers("alias detach clone lift_fresh lift_fresh_copy _to_copy prims::convert_element_type")
@@ -61,7 +62,7 @@ def as_real(x: Node) -> Node:
 
 
 def as_complex(x: Node) -> Node:
-    return ops.elementwise("complex", *(narrowed(x, x.ndim - 1, i, 1) for i in range(2)))
+    return ops.elementwise("complex", *(narrow(x, x.ndim - 1, i, 1) for i in range(2)))
 
 
 lowers("view_as_real")(lambda call, x: as_real(x))
@@ -78,20 +79,20 @@ def _from_start(index: Size | None, extent: Size) -> Size:
 @lowers("slice.Tensor")
 def _slice(call: Call, x: Node, dim: int, start: Size | None, end: Size | None, step: int) -> Node:
     axis = axis_of(dim, x.ndim)
-    return narrowed(x, axis, _from_start(start, x.shape[axis]), call.shape[axis], *fixed([step]))
+    return narrow(x, axis, _from_start(start, x.shape[axis]), call.shape[axis], *fixed([step]))
 
 
 @lowers("select.int")
 def _select(call: Call, x: Node, dim: int, index: Size) -> Node:
     axis = axis_of(dim, x.ndim)
-    return narrowed(x, axis, _from_start(index, x.shape[axis]), 1)
+    return narrow(x, axis, _from_start(index, x.shape[axis]), 1)
 
 
 @lowers("split_with_sizes split.Tensor")
 def _split(call: Call, x: Node, lengths: Any, dim: int) -> list[Node]:
     axis = axis_of(dim, x.ndim)
     extents = [spec.shape[axis] for spec in call.results if spec]
-    return [narrowed(x, axis, start, n) for start, n in zip(itertools.accumulate([0, *extents]), extents)]
+    return [narrow(x, axis, start, n) for start, n in zip(itertools.accumulate([0, *extents]), extents)]
 
 
 def _overwritten(x: Node, axis: int, start: Size | None, step: int, value: Node) -> Node:

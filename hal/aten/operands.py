@@ -16,9 +16,8 @@ from hal.graph.node import Node
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in dtypes.ALL}
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
-add, sub, mul, div, neg, maximum, minimum, eq, ne, lt, le, and_, or_, not_ = (
-    functools.partial(ops.elementwise, name)
-    for name in ("add", "sub", "mul", "div", "neg", "max", "min", "eq", "ne", "lt", "le", "and", "or", "not")
+neg, maximum, minimum, unequal, not_ = (
+    functools.partial(ops.elementwise, name) for name in ("neg", "max", "min", "ne", "not")
 )
 
 
@@ -80,7 +79,7 @@ def _holds(dtype: DType, number: Any) -> bool:
 
 
 def relabelled(x: Node, shape: Shape) -> Node:
-    """x, with its extents other than 1 spelled as the last ones of `shape`, which PyTorch knows to be equal."""
+    """x, with its extents other than 1 spelled as the last of `shape`, which PyTorch knows to be equal."""
     wanted = shape[len(shape) - x.ndim :]
     if wanted == x.shape or len(wanted) != x.ndim:
         return x
@@ -112,11 +111,6 @@ def with_axis(x: Node) -> Node:
 
 def replaced(values: Sequence[Any], axis: int, value: Any) -> tuple[Any, ...]:
     return (*values[:axis], value, *values[axis + 1 :])
-
-
-def narrowed(x: Node, axis: int, start: Any, length: Any, step: int = 1) -> Node:
-    steps = replaced([1] * x.ndim, axis, step)
-    return ops.slice(x, replaced([0] * x.ndim, axis, start), replaced(x.shape, axis, length), steps)
 
 
 def positions(shape: Shape, axis: int) -> Node:

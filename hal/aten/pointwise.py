@@ -6,23 +6,14 @@ from functools import partial
 from typing import Any
 
 from hal.aten.operands import (
-    add,
-    and_,
     common_dtype,
-    div,
-    eq,
-    le,
-    lt,
     maximum,
     minimum,
-    mul,
-    ne,
     neg,
     not_,
-    or_,
     relabelled,
-    sub,
     typed,
+    unequal,
     working_dtype,
 )
 from hal.aten.table import Call, lowers
@@ -32,6 +23,7 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise, where
 from hal.layers import activations
+from hal.layers.arithmetic import add, at_most, both, div, either, equal, less, mul, sub
 from hal.layers.floats import widen
 
 
@@ -59,23 +51,24 @@ def _rounding(name: str, x: Node) -> Node:
 
 def _sign(x: Node) -> Node:
     """NaN gives 0."""
-    return x if x.dtype == dtypes.bool_ else sub(ops.cast(lt(0, x), x.dtype), ops.cast(lt(x, 0), x.dtype))
+    return x if x.dtype == dtypes.bool_ else sub(ops.cast(less(0, x), x.dtype), ops.cast(less(x, 0), x.dtype))
 
 
 def _ignoring_nan(name: str, a: Node, b: Node) -> Node:
-    return where(ne(a, a), b, where(ne(b, b), a, elementwise(name, a, b)))
+    return where(unequal(a, a), b, where(unequal(b, b), a, elementwise(name, a, b)))
 
 
 def _lerp(start: Node, end: Node, weight: Node) -> Node:
     """Exact at both ends."""
-    near = lt(elementwise("abs", weight), 0.5)
+    near = less(elementwise("abs", weight), 0.5)
     return add(mul(where(near, weight, sub(weight, 1)), sub(end, start)), where(near, start, end))
 
 
-for _name in (
-    "acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh exp exp2 expm1 log log2 log10 log1p sqrt "
-    "rsqrt erf erfc sigmoid neg mul atan2 hypot copysign nextafter logaddexp fmod"
-).split():  # fmt: skip
+_SAME_NAMES = """
+    acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh exp exp2 expm1 log log2 log10 log1p sqrt rsqrt
+    erf erfc sigmoid neg mul atan2 hypot copysign nextafter logaddexp fmod
+"""
+for _name in _SAME_NAMES.split():
     _arithmetic(_name, partial(elementwise, _name))
 for _name, _ours in {
     "maximum clamp_min": "max",
@@ -104,16 +97,16 @@ _arithmetic("leaky_relu", activations.leaky_relu)
 _arithmetic("lerp", lambda *given: _lerp(*map(widen, given)))
 _arithmetic("addcmul", lambda x, a, b, value: add(x, mul(mul(value, a), b)))
 _arithmetic("addcdiv", lambda x, a, b, value: add(x, div(mul(value, a), b)))
-_arithmetic("threshold_backward", lambda grad, x, threshold: where(le(x, threshold), 0, grad))
-_predicate("eq", eq)
-_predicate("ne", ne)
-_predicate("lt", lt)
-_predicate("le", le)
-_predicate("gt", lambda a, b: lt(b, a))
-_predicate("ge", lambda a, b: le(b, a))
-_logical("logical_and", and_)
-_logical("logical_or", or_)
-_logical("logical_xor", ne)
+_arithmetic("threshold_backward", lambda grad, x, threshold: where(at_most(x, threshold), 0, grad))
+_predicate("eq", equal)
+_predicate("ne", unequal)
+_predicate("lt", less)
+_predicate("le", at_most)
+_predicate("gt", lambda a, b: less(b, a))
+_predicate("ge", lambda a, b: at_most(b, a))
+_logical("logical_and", both)
+_logical("logical_or", either)
+_logical("logical_xor", unequal)
 _logical("logical_not", not_)
 
 
@@ -175,7 +168,7 @@ def _where(call: Call, condition: Node, a: Any, b: Any) -> Node:
 
 lowers("masked_fill")(lambda call, x, mask, value: _where(call, mask, value, x))
 lowers("abs")(lambda call, x: x if x.dtype == dtypes.bool_ else elementwise("abs", x))
-lowers("isnan")(lambda call, x: ne(x, x))
+lowers("isnan")(lambda call, x: unequal(x, x))
 lowers("gelu")(lambda call, x, approximate: activations.gelu(x, approximate == "tanh"))
 lowers("complex")(lambda call, *parts: elementwise("complex", *parts))
 
@@ -183,21 +176,23 @@ lowers("complex")(lambda call, *parts: elementwise("complex", *parts))
 @lowers("isinf")
 def _is_infinite(call: Call, x: Node) -> Node:
     if x.dtype in dtypes.COMPLEX:
-        return or_(*(_is_infinite(call, elementwise(part, x)) for part in ("real", "imag")))
+        return either(*(_is_infinite(call, elementwise(part, x)) for part in ("real", "imag")))
     return (
-        eq(elementwise("abs", widen(x)), math.inf) if x.dtype in dtypes.FLOATS else typed(False, call.dtype)
+        equal(elementwise("abs", widen(x)), math.inf)
+        if x.dtype in dtypes.FLOATS
+        else typed(False, call.dtype)
     )
 
 
 @lowers("signbit")
 def _signbit(call: Call, x: Node) -> Node:
-    return elementwise("signbit", x) if x.dtype in dtypes.FLOATS else lt(x, 0)
+    return elementwise("signbit", x) if x.dtype in dtypes.FLOATS else less(x, 0)
 
 
 @lowers("elu")
 def _elu(call: Call, x: Node, *factors: Any) -> Node:
     x, alpha, scale, input_scale = _operands(call, x, *factors, dtype=dtypes.widened(call.dtype))
-    return mul(where(lt(0, x), x, mul(elementwise("expm1", mul(x, input_scale)), alpha)), scale)
+    return mul(where(less(0, x), x, mul(elementwise("expm1", mul(x, input_scale)), alpha)), scale)
 
 
 def conjugate(x: Node) -> Node:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from hal.aten.operands import add, lt, mul, positions, relabelled, reshaped, sub, typed
+from hal.aten.operands import positions, relabelled, reshaped, typed
 from hal.aten.reductions import norm
 from hal.aten.table import Call, lowers
 from hal.base import dtypes, sizes
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers.arithmetic import add, less, mul, sub
 from hal.layers.floats import widen
 
 
@@ -66,5 +67,5 @@ def _pairwise_distances(call: Call, x: Node, order: float) -> Node:
     row, column = positions(square.shape, 0), positions(square.shape, 1)
     twice = mul(row, sub(2 * x.shape[0] - 3, row))
     place = sub(add(ops.elementwise("shr", twice, 1), column), 1)
-    place = ops.where(lt(row, column), place, sizes.product(call.shape))
+    place = ops.where(less(row, column), place, sizes.product(call.shape))
     return ops.scatter(ops.const(0, square.dtype, call.shape), [place], square, mode="fill")

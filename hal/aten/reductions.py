@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
-from hal.aten.operands import axis_of, mul, narrowed, sub, with_axis
+from hal.aten.operands import axis_of, with_axis
 from hal.aten.table import Call, lowers
 from hal.base import dtypes
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
 from hal.layers import activations
+from hal.layers.arithmetic import mul, sub
+from hal.layers.axes import top_k
 from hal.layers.floats import average, widen
 
 
@@ -118,6 +120,4 @@ def _sort(call: Call, x: Node, dim: int, descending: bool) -> list[Node]:
 lowers("sort.stable")(lambda call, x, stable, dim, descending: _sort(call, x, dim, descending))
 
 
-@lowers("topk")
-def _topk(call: Call, x: Node, count: Any, dim: int, largest: bool, ordered: bool) -> list[Node]:
-    return [narrowed(part, axis_of(dim, x.ndim), 0, count) for part in _sort(call, x, dim, largest)]
+lowers("topk")(lambda call, x, count, dim, largest, ordered: top_k(with_axis(x), count, dim, largest))

@@ -4,12 +4,13 @@ from typing import Any
 
 import torch
 
-from hal.aten.operands import add, div, mul, neg, sub, typed
+from hal.aten.operands import neg, typed
 from hal.aten.table import Call, lowers
 from hal.base import dtypes
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.layers import random
+from hal.layers.arithmetic import add, div, mul, sub
 from hal.layers.floats import widen
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hal.aten.operands import and_, div, fixed, le, lt, mul, positions, relabelled, replaced, reshaped, sub
+from hal.aten.operands import fixed, positions, relabelled, replaced, reshaped
 from hal.aten.table import Call, lowers
 from hal.base import sizes
 from hal.base.sizes import Shape, Size
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.layers import gradients, windows
+from hal.layers.arithmetic import at_most, both, div, less, mul, sub
 from hal.layers.floats import average, widen
 from hal.layers.normalization import scaled_and_shifted
 from hal.layers.windows import Pooling
@@ -89,7 +90,7 @@ def _bins(shape: Shape, axis: int, extent: Size, count: Size) -> tuple[Node, Nod
     scaled, element = mul(positions(shape, axis), extent), positions(shape, axis + 1)
     start = ops.elementwise("floor_div", scaled, count)
     end = ops.elementwise("floor_div", ops.elementwise("add", scaled, extent + count - 1), count)
-    return and_(le(start, element), lt(element, end)), sub(end, start)
+    return both(at_most(start, element), less(element, end)), sub(end, start)
 
 
 def _adaptive_avg_pool(call: Call, x: Node, counts: Shape) -> Node:

@@ -39,6 +39,10 @@ def compile_graph(module: fx.GraphModule, options: Options) -> Callable[[list[An
     return run  # type: ignore[no-any-return]
 
 
+def _example(node: fx.Node) -> Any:
+    return node.meta.get("val")
+
+
 def _tensors(example: Any) -> list[torch.Tensor]:
     return [
         x
@@ -68,8 +72,8 @@ class _Program:
         inputs = module.graph.find_nodes(op="placeholder")
         self._weights = {inputs[i] for i in options.weights}
         self.lines.append(f"{self._new(inputs)} = args; args.clear()")
-        for node in sorted(inputs, key=lambda x: isinstance(x.meta.get("val"), torch.Tensor)):
-            self.lines += self._symbols.bind(self._names[node], node.meta.get("val"))
+        for node in sorted(inputs, key=lambda x: isinstance(_example(x), torch.Tensor)):
+            self.lines += self._symbols.bind(self._names[node], _example(node))
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 self._constant(node)
@@ -95,6 +99,11 @@ class _Program:
             node.meta["val"] = value
             self._weights.add(node)
 
+    def _is_formula(self, node: fx.Node) -> bool:
+        """Whether it is a number that follows from the symbols."""
+        example = _example(node)
+        return isinstance(example, (*SYMBOLIC, int)) and self._symbols.knows(example)
+
     def _source(self, given: Any) -> str:
         """A Python expression for an argument. A view that is needed outside a segment is made now."""
         if isinstance(given, (list, tuple)):
@@ -103,7 +112,7 @@ class _Program:
         if not isinstance(given, fx.Node):
             return self._name(given)
         if given not in self._names:
-            if isinstance(given.meta.get("val"), (*SYMBOLIC, int)) and self._symbols.knows(given.meta["val"]):
+            if self._is_formula(given):
                 return self._symbols.source(given.meta["val"])
             self._in_torch(given)
         return self._names[given]
@@ -115,16 +124,15 @@ class _Program:
         self.lines.append(f"{self._names[node]} = {call}")
 
     def _operator(self, node: fx.Node) -> None:
-        example = node.meta.get("val")
-        if isinstance(example, (*SYMBOLIC, int)) and node.target is not aten._local_scalar_dense.default:
-            if self._symbols.knows(example):
-                return
+        example = _example(node)
+        if self._is_formula(node):
+            return
         if node.target is operator.getitem and operand(node) in self._names:
             return self._outside(node, None)
         if node.target is operator.getitem and example is None:
             self._names[node] = "None"
             return
-        tensors = _tensors(example) or [x for a in node.all_input_nodes for x in _tensors(a.meta.get("val"))]
+        tensors = _tensors(example) or [x for a in node.all_input_nodes for x in _tensors(_example(a))]
         if not tensors or tensors[0].device.type == "hal" or node.target is aten._local_scalar_dense.default:
             return self._outside(node, None)
         try:
@@ -132,9 +140,7 @@ class _Program:
                 self._count(node)
             self._open(tensors[0].device).add(node)
         except DECLINED as error:
-            moves = (
-                node.target is aten._to_copy.default and operand(node).meta["val"].device != example.device
-            )  # type: ignore[union-attr]
+            moves = node.target is aten._to_copy.default and _example(operand(node)).device != example.device
             return self._outside(node, None if moves or is_view(node) else str(error))
         if is_view(node):
             self._redone.add(node)
@@ -157,34 +163,26 @@ class _Program:
     def _outside(self, node: fx.Node, reason: str | None) -> None:
         """Runs a node in PyTorch. With a reason, that counts as a fallback."""
         own = self._segment.own if self._segment else {}
-        needs = (
-            x
-            for x in node.all_input_nodes
-            if _tensors(x.meta.get("val")) or not self._symbols.knows(x.meta.get("val"))
-        )
-        if node.is_impure() or any(base_of(x) in own for x in needs):
+        if node.is_impure() or any(base_of(x) in own for x in node.all_input_nodes):
             self._close()
         if reason is not None:
             self.lines.append(
                 f"{self._name(count_fallback)}({self._name(str(node.target))}, {self._name(reason)})"
             )
         self._in_torch(node)
-        name, example = self._names[node], node.meta.get("val")
+        name, example = self._names[node], _example(node)
         self.lines += self._symbols.bind(name, example)
-        if isinstance(example, torch.Tensor) and example.layout == torch.strided and not is_view(node):
-            if all(map(self._symbols.knows, example.stride())) and example.device.type != "hal":
-                strides = "".join(f"{self._symbols.source(n)}, " for n in example.stride())
-                self.lines.append(f"{name} = {self._name(_with_strides)}({name}, ({strides}))")
+        is_new = isinstance(example, torch.Tensor) and example.layout == torch.strided and not is_view(node)
+        if is_new and example.device.type != "hal" and all(map(self._symbols.knows, example.stride())):
+            strides = "".join(f"{self._symbols.source(n)}, " for n in example.stride())
+            self.lines.append(f"{name} = {self._name(_with_strides)}({name}, ({strides}))")
 
     def _readers(self, node: fx.Node) -> Iterator[fx.Node]:
         """The nodes that need its elements, directly or through views."""
         for user in node.users:
-            example = user.meta.get("val")
             if user in self._redone:
                 yield from self._readers(user)
-            elif user.target not in _PROVEN and not (
-                isinstance(example, SYMBOLIC) and self._symbols.knows(example)
-            ):
+            elif user.target not in _PROVEN and not self._is_formula(user):
                 yield user
 
     def _close(self, extra: Sequence[Node] = ()) -> list[str]:
@@ -195,7 +193,7 @@ class _Program:
         wanted = [
             node
             for node in segment.own
-            if isinstance(node.meta.get("val"), torch.Tensor)
+            if isinstance(_example(node), torch.Tensor)
             and node not in self._redone
             and node not in self._names
             and any(reader not in segment.own for reader in self._readers(node))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._C._dynamo.guards import _empty_strided_cpu
+from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
 
 from hal.aten.transfers import download, span_of, upload
 from hal.base import sizes
@@ -26,6 +26,7 @@ from hal.runtime.pool import block_size
 Tensors = Sequence[torch.Tensor]
 Ints = tuple[int, ...]
 
+_DLPACK_TYPES = {"cpu": 1, "cuda": 10 if torch.version.hip else 2}
 _SAMPLES = 64  # elements of a kept weight that each call looks at
 _address = torch.Tensor.data_ptr
 _copies = Kept[Buffer]()  # of weights, on devices that can't reach them
@@ -35,16 +36,13 @@ def runner(
     finished: Finished, place: torch.device, chosen: Device | None, weights: Sequence[bool]
 ) -> Callable[[Tensors, Ints, Ints], Tensors]:
     """A function of the inputs, the symbols' values and the scalars' bits."""
-    where = (
-        {"cpu": 1, "cuda": 10 if torch.version.hip else 2}.get(place.type),
-        place.index or 0,
-    )  # as DLPack says
+    where = _DLPACK_TYPES.get(place.type), place.index or 0
     if chosen is None and read_settings().device is not None:
         chosen = discovery.device()
     device = chosen or next((x for x in discovery.each_device() if x.info.dlpack == where), None)
     if device is None:
         raise DeviceNotFoundError(
-            f"no hal device can reach tensors on {place}: run `hal devices`, or name one in the option 'device'"
+            f"no hal device can reach tensors on {place}: see `hal devices`, or set the option 'device'"
         )
     if device.info.dlpack != where:
         return _Copying(finished, place, device, weights).run
@@ -130,7 +128,7 @@ class _OnHost(_InPlace):
 
 
 class _OnStream(_InPlace):
-    """Runs on the default stream, in PyTorch's order and in memory from its allocator. The host never waits."""
+    """Runs on the default stream, in PyTorch's order and in its allocator's memory. The host never waits."""
 
     def run(self, tensors: Tensors, values: Ints, scalars: Ints) -> Tensors:
         plan, place, queue = self._variants.plan(values), self._place, self._device.foreign_queue
@@ -144,7 +142,7 @@ class _OnStream(_InPlace):
             for n, strides, dtype in self._results(values)
         ]
         arena = torch.empty(plan.arena_bytes, dtype=torch.uint8, device=place) if plan.arena_bytes else None
-        aside = torch._C._cuda_getCurrentRawStream(place.index) != 0  # type: ignore[attr-defined]
+        aside = torch._C._cuda_getCurrentRawStream(place.index) != 0
         if aside:
             self._order(first=torch.cuda.current_stream(place), then=torch.cuda.default_stream(place))
         if observers:

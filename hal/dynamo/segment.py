@@ -11,7 +11,7 @@ from torch import fx
 from hal.aten import Call, Spec, lower
 from hal.aten.layouts import Layout, in_memory_order, read, stored, written
 from hal.aten.movement import converted
-from hal.aten.operands import Number, dtype_of, neg, not_, or_, relabelled
+from hal.aten.operands import Number, dtype_of, neg, not_, relabelled
 from hal.aten.pointwise import conjugate
 from hal.base import dtypes, sizes
 from hal.base.dtypes import DType
@@ -21,6 +21,7 @@ from hal.graph import ops
 from hal.graph.computation import Computation
 from hal.graph.node import Node, ordered, rewrite
 from hal.layers import random
+from hal.layers.arithmetic import either
 
 aten = torch.ops.aten
 KEY = "new_key()"  # in generated code
@@ -190,7 +191,7 @@ class Segment:
         checks = [check for _, check in self._flags]
         used = ordered([*first, *self._writes.values(), *(self._memory[x] for x in self._writes)])
         if bad := [node.inputs[1] for node in used if node.op == "check"]:
-            first.append(not_(functools.reduce(or_, bad)))
+            first.append(not_(functools.reduce(either, bad)))
             checks.append(Check(IndexError, "an index is out of range"))
         present = set(used)
         inputs = {x: memory for x, memory in self._memory.items() if memory in present}

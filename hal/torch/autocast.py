@@ -10,8 +10,8 @@ from hal.aten.table import Operator, overloads
 from hal.torch.tensors import NAME, is_lazy
 
 _NARROW = """
-    addmm addmv baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution
-    linear matmul mm mv scaled_dot_product_attention
+    addmm addmv baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+    convolution linear matmul mm mv scaled_dot_product_attention
 """
 _WIDE = """
     binary_cross_entropy_with_logits cross_entropy_loss cumsum group_norm huber_loss kl_div l1_loss layer_norm

@@ -1,7 +1,7 @@
 """Kernels that record an operator through its lowering, its decomposition, or else run it on the CPU."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +28,7 @@ _signatures: dict[Any, tuple[type | None, Results, Call]] = {}
 
 
 class Schedule:
-    """While an optimiser steps, its numbers are arguments of the kernels from the start, since they will vary."""
+    """While an optimiser steps, its numbers are arguments of the kernels, since they will vary."""
 
     stepping = False
 
@@ -196,7 +196,6 @@ def on_cpu(op: Operator, args: Args, kwargs: Keywords, reason: str) -> Any:
     originals = {id(host): x for x, host in (copies[id(x)] for x in tree_leaves(written) if is_lazy(x))}
     for x in originals.values():
         (x if x.shape == moved(x).shape else x.resize_(moved(x).shape)).copy_(moved(x))
-    back: Callable[[torch.Tensor], torch.Tensor] = lambda x: (
-        originals[id(x)] if id(x) in originals else tensors.from_host(x)
-    )  # noqa: E731
-    return tree_map_only(torch.Tensor, back, found)
+    return tree_map_only(
+        torch.Tensor, lambda x: originals[id(x)] if id(x) in originals else tensors.from_host(x), found
+    )

@@ -68,7 +68,7 @@ def _library(namespace: str, key: str) -> Any:
 def _register_kernels() -> None:
     recorded = (op for op in (*DECOMPOSITIONS, *LOWERINGS) if _is_recorded(op))
     plain, tracked = _library("aten", "PrivateUse1"), _library("aten", "AutogradPrivateUse1")
-    for op, kernel in (dict(pair for op in recorded for pair in _variants(op)) | KERNELS).items():
+    for op, kernel in (dict(pair for pure in recorded for pair in _variants(pure)) | KERNELS).items():
         plain.impl(op, kernel)
     _library("hal", "PrivateUse1").impl(
         "attention", functools.partial(recording.pure, torch.ops.hal.attention.default)
@@ -113,7 +113,7 @@ def register() -> None:
     _register_kernels()
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
-    torch.serialization.register_package(0, lambda saved: None, _restored)  # type: ignore[arg-type]
+    torch.serialization.register_package(0, lambda saved: None, _restored)
     # Printing on the device would compile a dozen kernels. PyTorch copies for its own lazy devices too.
     printing: Any = torch._tensor_str
     text = printing._tensor_str

@@ -1,4 +1,4 @@
-"""Plain tensors whose storage holds a lazy hal storage. Views are PyTorch's own sizes, strides and offsets."""
+"""Plain tensors whose storage holds a lazy hal storage. Views are PyTorch's own strides and offsets."""
 
 from __future__ import annotations
 
@@ -121,7 +121,7 @@ def new_tensor(layout: Layout, dtype: torch.dtype, value: Node | None = None) ->
     memory = Memory(sizes.estimate(layout.span) * dtype.itemsize)
     if value is not None and memory.nbytes:
         memory.write(layouts.stored(value, layout))
-    return place_on(torch._C._acc.create_empty_tensor((), dtype), memory.as_storage(), layout)  # type: ignore[attr-defined]
+    return place_on(torch._C._acc.create_empty_tensor((), dtype), memory.as_storage(), layout)
 
 
 def node_of(tensor: torch.Tensor) -> Node:
