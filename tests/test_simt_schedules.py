@@ -13,6 +13,7 @@ from hal import blas, nn
 from hal.schedules import simt as schedules
 from hal.schedules.collector import Collector
 from hal.schedules.simt import attention, contractions, peeling, registers, skinny, small, transposes
+from hal.schedules.simt.small import direct
 from tests.gpu_cases import (
     BF16,
     assert_close,
@@ -119,6 +120,24 @@ def test_map_of_misaligned_rows(simt, reaches, dtype, length, dynamic):
     reaches(peeling.Peeled, "end")
     arrays = integers(dtype, 50 * simt.info.target.cores + 1, length), integers(dtype, length)
     assert check_exactly(simt, lambda _, x, b: x * 3 + b, *arrays, dynamic=dynamic) == 1
+
+
+@pytest.mark.parametrize("dtype", [BF16, "f4", "f8", "i4"])
+def test_small_products_whose_sizes_vary(simt, reaches, dtype):
+    reaches(direct, "_tile")
+    count, every = simt.info.target.cores + 1, dict.fromkeys(range(3), (1, 2))
+    for m, n, k in [(33, 31, 29), (5, 64, 2)]:
+        arrays = (integers(dtype, count, *shape) for shape in ((m, k), (k, n), (m, n)))
+        assert check_exactly(simt, lambda _, a, b, c: a @ b + c, *arrays, dynamic=every) == 1
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(12, 16, 20), (13, 15, 17)])
+def test_small_complex_products_in_place(simt, reaches, m, n, k):
+    reaches(direct, "_tile")
+    count = simt.info.target.cores
+    a, b, c = (integers("f4", count, x, 2 * y).view("c8") for x, y in ((m, k), (k, n), (m, n)))
+    (result,), _ = run(simt, lambda a, b, c: blas.gemm(a, b, c, 2j, 3.0), a, b, c)
+    np.testing.assert_array_equal(result, 2j * a @ b + 3 * c)
 
 
 def test_attention_between_other_stages(simt, reaches):

@@ -1,6 +1,7 @@
 """The few compiled variants that serve all sizes of a computation."""
 
 import functools
+import math
 import warnings
 
 from hal.base import sizes
@@ -17,6 +18,7 @@ from hal.runtime.device import Device
 
 # (the largest size in a bucket, the size that its schedules are chosen for)
 _BUCKETS = ((32, 24), (1024, 256), (1 << 16, 4096), (float("inf"), 1 << 23))
+_SMALL, _SMALL_HINT = 64, 48  # one more, on a GPU, where many small products need a schedule of their own
 _ROUND = 32  # a GPU's wide accesses need rows that are evidently aligned, as multiples of this are
 _GROWTH = 8  # how far past its hint a size that keeps growing stays with its variant
 _PLANS = 256  # kept for the most recent sizes
@@ -46,6 +48,8 @@ class Variants:
         pitches -= computation.growing
         self._pitches = [x for x in computation.symbols if x in pitches and device.info.target.alignment > 1]
         self._typical = dict.fromkeys(computation.growing, _BUCKETS[1][1])
+        products = [node for node in nodes if node.op == "contract" and device.info.target.family == "simt"]
+        self._batches = {node.shape for node in products if node.ndim > 2 and computation.symbols}
         self._plans: dict[tuple[int, ...], Plan] = {}
         forgetting.register(self)
 
@@ -70,7 +74,10 @@ class Variants:
             raise ValueError(f"with {values}, an array would have a negative dimension")
         # Schedules assume that no symbolic extent is 0, so empty arrays get a variant with every size fixed.
         variant = {symbol: self._bucket(symbol, n) if least and n > 0 else n for symbol, n in values.items()}
-        if least and all(values[x] > _ROUND and values[x] % _ROUND == 0 for x in self._pitches):
+        if least and any(self._are_many_and_small(tuple(map(value, shape))) for shape in self._batches):
+            small = [x for x, n in values.items() if _BUCKETS[0][0] < n <= _SMALL and x not in self._typical]
+            variant |= {x: Symbol(x.name, _SMALL_HINT).size for x in small}
+        elif least and all(values[x] > _ROUND and values[x] % _ROUND == 0 for x in self._pitches):
             variant |= {x: _in_rounds(x, values[x]) for x in self._pitches}
         reached = self._reaches if least else self._nonempty_reaches(values)
         for low, high, extent in reached:
@@ -115,6 +122,9 @@ class Variants:
         if not self._programs or value > self._typical[symbol] * _GROWTH:
             self._typical[symbol] = max(sizes.estimate(_hinted(symbol, value)), self._typical[symbol])
         return Symbol(symbol.name, self._typical[symbol]).size
+
+    def _are_many_and_small(self, shape: tuple[int, ...]) -> bool:
+        return math.prod(shape[:-2]) >= self.device.info.target.cores and max(shape[-2:]) <= _SMALL
 
     def _check_demands(self, values: dict[Symbol, int]) -> None:
         for divisor in self._divisors:

@@ -256,7 +256,8 @@ class Point:
             return k.shuffle(pairs, pairs, range(part, 2 * self.width, 2))
         if run := self._run(step, x.dtype):
             start, owners = run
-            loaded = k.load(pointer, uniform + start, len(owners), self._spread(mask, owners))
+            flags = self._aligned(uniform + start, x.dtype, mask) if step == -1 else []
+            loaded = k.load(pointer, uniform + start, len(owners), self._spread(mask, owners), *flags)
             return k.shuffle(loaded, loaded, [owners.index(i) for i in range(self.width)])
         pointer, index = self._gather_index(tensor, x.at, pointer, at)
         return k.load(pointer, k.splat(index, self.width), self.width, mask)

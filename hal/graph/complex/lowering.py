@@ -118,18 +118,21 @@ def _complex_result(node: Node, inputs: Sequence[Node | _Value]) -> Node | Seque
 
 
 def _is_matrix_product(node: Node) -> bool:
-    """With every term, and with the depth last in the left operand, next to its parts."""
+    """With every step of the depth, which is last in the left operand, next to its parts."""
     left, right = node.attr
     batch, (rows, columns, depth) = tuple(range(node.ndim - 2)), range(node.ndim - 2, node.ndim + 1)
     plain = node.ndim >= 2 and (left, right) == ((*batch, rows, depth), (*batch, depth, columns))
-    return plain and not node.sizes and min(map(sizes.estimate, node.shape[-2:])) > _FEW
+    return plain and not any(node.sizes[-1:]) and min(map(sizes.estimate, node.shape[-2:])) > _FEW
 
 
 def _in_twice_the_depth(node: Node, a: Node, b: Node) -> list[Node]:
     """Two real products that also sum over the parts. Sharing their left operand, they make one pass."""
     conjugate = ops.where(ops.elementwise("lt", ops.iota(2), 1), b, ops.elementwise("neg", b))
     axes = tuple((*own, node.ndim + 1) for own in node.attr)
-    return [Node("contract", (a, x), node.shape, a.dtype, axes) for x in (conjugate, ops.flip(b, -1))]
+    factors = (*node.sizes, 0) if node.sizes else ()
+    return [
+        Node("contract", (a, x), node.shape, a.dtype, axes, factors) for x in (conjugate, ops.flip(b, -1))
+    ]
 
 
 def _cast(x: Node, dtype: dtypes.DType) -> Node:

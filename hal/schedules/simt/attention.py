@@ -19,6 +19,7 @@ from hal.base.sizes import Size, estimate
 from hal.fusion import expr
 from hal.fusion.expr import Tensor
 from hal.fusion.loops import tidy
+from hal.fusion.region import volume
 from hal.kir import functions
 from hal.kir.ir import Value
 from hal.kir.target import Target
@@ -35,6 +36,8 @@ from hal.schedules.streams import Attention
 
 _KEYS = 64  # in a tile
 _WIDEST = 128  # values' features
+# With fewer queries and more values for each core, separate kernels keep memory busier.
+_FEW_QUERIES, _MANY_VALUES = 16, 1 << 17
 _RESIDENT = 2  # groups on a core
 
 
@@ -42,6 +45,10 @@ def online_attention(work: Attention, target: Target) -> list[Callable[[Collecto
     """The ways to do it. Each needs less shared memory than the one before."""
     features = work.mixing.n.extent
     if not isinstance(features, int) or features > _WIDEST:
+        return []
+
+    queries, keys = estimate(work.scores.m.extent), volume((*work.scores.batch, work.scores.n))
+    if queries < _FEW_QUERIES and estimate(keys) * features > _MANY_VALUES * target.cores:
         return []
 
     def emit(height: int, out: Collector) -> None:
@@ -54,7 +61,7 @@ def online_attention(work: Attention, target: Target) -> list[Callable[[Collecto
         if cut:
             map_kernel(out, tidy(cut.ending))
 
-    is_tall = estimate(work.scores.m.extent) > 32 and work.score.dtype.itemsize <= 4
+    is_tall = queries > 32 and work.score.dtype.itemsize <= 4
     return [functools.partial(emit, height) for height in ((64, 32) if is_tall else (32,))]
 
 

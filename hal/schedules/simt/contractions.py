@@ -18,6 +18,7 @@ from hal.schedules.simt.plain import SIDE, Plain
 from hal.schedules.simt.reductions import reduction
 from hal.schedules.simt.skinny import skinny_product
 from hal.schedules.simt.small import small_products
+from hal.schedules.simt.small.direct import direct_products
 from hal.schedules.simt.tiles import Multiplier, Tile, finish
 from hal.schedules.spans import Box, Span, span_of
 from hal.schedules.splitting import split_depth
@@ -135,7 +136,8 @@ def emit_contraction(k: KernelBuilder, product: Product, box: Box, rows: int) ->
 
 def contraction(out: Collector, stage: Stage) -> None:
     product = as_product(stage, out.target)
-    if any(out.attempt(plan(product, out.target)) for plan in (small_products, out.own, skinny_product)):
+    plans = small_products, direct_products, out.own, skinny_product
+    if any(out.attempt(plan(product, out.target)) for plan in plans):
         return
     multiplier, parts = choose_tile(product, out.target)
     tuned = _tuned_multiplier(out, product, multiplier)

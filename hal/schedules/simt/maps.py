@@ -18,6 +18,7 @@ from hal.schedules.spans import Box, below, span_of
 
 _NARROW_POINTS = 4  # for each lane, where one scalar in flight wouldn't keep memory busy
 _LIGHT = 24  # operations; a lane that has more takes two vectors, to have more in flight
+_HEAVY = 64
 _STRIP, _WIDE_STRIP = 8, 2  # rows, of scalars and of vectors
 _PEELED_POINTS = 32  # for each lane of the device, at least
 _COUNTS = (1, 2, 4, 8, 16)  # of rows or points, for the tuner
@@ -33,6 +34,8 @@ def _space(target: Target, stage: Stage, box: Box) -> Space:
         return Space(stage.axes, box)
     last, places = stage.axes[-1], lanes.accesses(stage)
     width, points = lanes.vector_width(places, last, target), estimate(volume(stage.axes))
+    if len(stage.exprs) > _HEAVY and points <= LANES * target.cores:  # it takes as long as one lane does
+        return Space(stage.axes, box)
     for tensor, at in places:
         # A misaligned vector moves an element at a time, and those of neighbouring lanes should be close.
         if last in sizes.leaves(at) and (at - last.size) % width != 0 and 2 * estimate(tensor.size) > points:

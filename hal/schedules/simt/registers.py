@@ -23,6 +23,7 @@ from hal.schedules.spans import held
 
 _USUAL_ELEMENTS, _MOST_ELEMENTS = 16, 64  # of a row, in one lane
 _USUAL_VECTORS = 8
+_FILLED = 0.75  # the least share of a team's places that a row should take
 
 
 class _HeldRows(NamedTuple):
@@ -112,6 +113,8 @@ def rows_in_registers(region: Region, target: Target) -> Callable[[Collector], N
     fewest = -(-vectors // min(_MOST_ELEMENTS // width, accumulators.RUN))
     if size < fewest:
         return None
+    while size // 2 >= max(fewest, to_fill, 8) and vectors < _FILLED * -(-vectors // size) * size:
+        size //= 2
 
     def emit(out: Collector) -> None:
         space = {"size": [n for n in lanes.TEAM_SIZES if fewest <= n < 2 * vectors]}

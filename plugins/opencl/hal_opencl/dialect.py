@@ -15,6 +15,12 @@ _HALVES = """
 static inline float hal_widen(hal_ushort x) { return vload_half(0, (const half*)&x); }
 static inline ushort hal_narrow(float x) { hal_ushort y; vstore_half_rte(x, 0, (half*)&y); return y; }
 """
+# A compiler may turn an operation between these casts into one on halves, as that has the same result.
+_NATIVE_HALVES = """
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+static inline float hal_widen(ushort x) { return (float)as_half(x); }
+static inline ushort hal_narrow(float x) { return as_ushort((half)x); }
+"""
 
 _TEMPLATES = {
     "lane": "get_local_id(0)",
@@ -53,7 +59,7 @@ def dialect_for(family: str, features: Features) -> Dialect:
         templates["rejoin"] = _TEMPLATES["barrier"]
     simt = Dialect(
         name="OpenCL C",
-        prelude=aliases + _HALVES,
+        prelude=aliases + (_NATIVE_HALVES if features.halves else _HALVES),
         kernel="__kernel __attribute__((reqd_work_group_size({lanes}, 1, 1))) void {name}({params})",
         types={dtypes.bool_: "bool"} | {d: f"hal_{name}" for d, name in numbers.items()},
         bit_casts={dtypes.float32: ("as_uint", "as_float"), dtypes.float64: ("as_ulong", "as_double")},
@@ -70,6 +76,6 @@ def dialect_for(family: str, features: Features) -> Dialect:
         spaces={"global": "__global", "shared": "__global"},
         extra_params=("__global uchar* hal_scratch", "ulong hal_pitch"),
         words={},
-        vectors=Avx512Vectors() if features.avx512 else ClangVectors(any_width=features.pocl_cpu),
+        vectors=Avx512Vectors() if features.avx512 else ClangVectors(features.pocl_cpu, features.halves),
         templates={**simt.templates, **_SIMD, **(_PREFETCHES if features.pocl_cpu else {})},
     )

@@ -8,6 +8,7 @@ import pyopencl as cl
 from hal.plugin import PluginError
 
 _OLDEST_NVIDIA = 70  # from which lanes are scheduled one by one, and a shuffle names those that it waits for
+_IEEE = cl.device_fp_config.DENORM | cl.device_fp_config.INF_NAN | cl.device_fp_config.ROUND_TO_NEAREST
 _INTEL_LANES = 16  # the one size that all Intel's GPUs have
 
 
@@ -22,6 +23,7 @@ class Features(NamedTuple):
         False  # which takes all of Clang's extensions, since it compiles straight to machine code
     )
     avx512: bool = False
+    halves: bool = False  # IEEE's, with subnormals and rounding to nearest
 
 
 def features_of(device: cl.Device) -> Features:
@@ -30,6 +32,8 @@ def features_of(device: cl.Device) -> Features:
     plain = Features("cl_khr_fp64" in extensions, "cl_khr_int64_base_atomics" in extensions, pocl)
     if _only_standard():
         return plain
+    if "cl_khr_fp16" in extensions:
+        plain = plain._replace(halves=device.half_fp_config & _IEEE == _IEEE)
     if pocl:  # its subgroups are barriers in disguise, and its NVIDIA devices are not NVIDIA's
         on_cpu = bool(device.type & cl.device_type.CPU)
         return plain._replace(pocl_cpu=on_cpu, avx512=on_cpu and "avx512" in device.name)

@@ -75,8 +75,8 @@ def piecewise(function: Callable[..., str], value: Value, operands: Sequence[str
 class ClangVectors:
     """Has OpenCL's widths, or with `any_width` all that a compiler straight to machine code can take."""
 
-    def __init__(self, any_width: bool) -> None:
-        self._any_width = any_width
+    def __init__(self, any_width: bool, halves: bool = False) -> None:
+        self._any_width, self._halves = any_width, halves
 
     def type(self, type: Type) -> str | None:
         # Three elements would be moved as four.
@@ -140,7 +140,10 @@ class ClangVectors:
             rounded = f"({bits(x, words)} + 0x7fffu + ({bits(x, words)} >> 16 & 1u)) >> 16"
             return converted(f"{x} != {x} ? ({name_of(words)})(0x7fc0) : {rounded}", type)
         if dtypes.float16 in (source.dtype, type.dtype):
-            return None
+            halves = f"hal_halfx{type.width}"
+            narrowed = bits(f"__builtin_convertvector({x}, {halves})", type)
+            widened = converted(f"__builtin_astype({x}, {halves})", type)
+            return (narrowed if type.dtype == dtypes.float16 else widened) if self._halves else None
         if type.dtype == dtypes.bool_:
             return converted(f"{x} != ({name_of(source)})(0)", type)
         return converted(f"-{x}" if source.dtype == dtypes.bool_ else x, type)

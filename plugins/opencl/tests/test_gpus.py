@@ -38,6 +38,7 @@ def gpu(platform, extensions, capability=90):
             extensions=f"cl_khr_fp64 cl_khr_int64_base_atomics {extensions}",
             type=cl.device_type.GPU,
             single_fp_config=-1,
+            half_fp_config=-1,
             max_compute_units=4,
             max_work_group_size=1024,
             max_work_item_sizes=[1024, 1024, 64],
@@ -139,3 +140,10 @@ def test_schedules_in_ptx(pocl, monkeypatch, function, shapes, dtype, instructio
 def test_standard_shuffles(extensions, standard, function):
     options = [f"-cl-std={standard}", "--target=spir64", "-emit-llvm", "-cl-no-stdinc", "-includeopencl-c.h"]
     assert f"{len(function)}{function}jj" in compiled(exchanges(), gpu("", extensions).features, *options)
+
+
+def test_half_arithmetic_where_it_is_offered(pocl, monkeypatch):
+    hardware = gpu("", "cl_khr_fp16")
+    functions = scheduled(pocl, hardware, monkeypatch, xp.add, (4096,), (4096,), dtype="float16")
+    options = "-cl-std=CL1.2", "--target=amdgcn-amd-amdhsa", "-nogpulib", "-emit-llvm"
+    assert "fadd half" in compiled(functions, hardware.features, *options)
