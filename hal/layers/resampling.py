@@ -59,9 +59,7 @@ def resample(
 
 
 def _taps(at: Node, extent: Size, mode: str, padding: str, align_corners: bool) -> list[tuple[Node, Node]]:
-    """The positions and weights that give the value at a coordinate, which is -1 and 1 at the axis's ends."""
-    at = mul(add(at, 1), 0.5)
-    at = mul(at, extent - 1) if align_corners else sub(mul(at, extent), 0.5)
+    """The positions and weights that give the value at a position along one axis."""
     at = clip(at, -(2.0**40), 2.0**40)
     if padding == "border" and mode != "cubic":
         at = clip(at, 0, extent - 1)
@@ -86,11 +84,17 @@ def grid_sample(x: Node, grid: Node, mode: str, padding: str, align_corners: boo
         raise ValueError(f"a grid can't be sampled with mode {mode!r} and padding {padding!r}")
     if x.ndim < 3 or grid.ndim < 2 or (grid.shape[0], grid.shape[-1]) != (x.shape[0], x.ndim - 2):
         raise ValueError(f"a grid of shape {grid.shape} doesn't fit x of shape {x.shape}")
-    shape = (*x.shape[:2], *grid.shape[1:-1])
-    grid = ops.reshape(widen(grid), (grid.shape[0], 1, *grid.shape[1:]))
+    shares = [mul(add(widen(select(grid, -1, x.ndim - 3 - i)), 1), 0.5) for i in range(x.ndim - 2)]
+    points = [mul(at, n - 1) if align_corners else sub(mul(at, n), 0.5) for at, n in zip(shares, x.shape[2:])]
+    return sample(x, points, mode, padding, align_corners)
+
+
+def sample(x: Node, points: Sequence[Node], mode: str, padding: str, align_corners: bool = False) -> Node:
+    """As `grid_sample`, with the positions along each spatial axis, in elements, as [batch, points...]."""
+    shape = (*x.shape[:2], *points[0].shape[1:])
     axes = [
-        _taps(select(grid, -1, x.ndim - 3 - i), extent, mode, padding, align_corners)
-        for i, extent in enumerate(x.shape[2:])
+        _taps(ops.reshape(at, (shape[0], 1, *shape[2:])), extent, mode, padding, align_corners)
+        for at, extent in zip(points, x.shape[2:], strict=True)
     ]
 
     def read(corner: Sequence[tuple[Node, Node]]) -> Node:
@@ -99,7 +103,7 @@ def grid_sample(x: Node, grid: Node, mode: str, padding: str, align_corners: boo
     corners = list(itertools.product(*axes))
     if mode == "nearest":
         return read(corners[0])
-    wide = dtypes.widened(x.dtype) if x.dtype in dtypes.FLOATS else grid.dtype
+    wide = dtypes.widened(x.dtype) if x.dtype in dtypes.FLOATS else points[0].dtype
     terms = [
         mul(ops.cast(read(corner), wide), ops.cast(functools.reduce(mul, [w for _, w in corner]), wide))
         for corner in corners
