@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,24 +73,29 @@ class Search:
         for subject in list(self.found):
             others = {other: record for other, record in self.found.items() if other != subject}
             try:
-                trials, pairs = self._trials(subject, others)
+                with _rejecting():
+                    trials, pairs = self._trials(subject, others)
+                    if pairs and self._track.speedup([(without, best) for best, without in pairs]):
+                        continue
+                    _check(pairs)
             except _RejectedError:  # the others need it
                 continue
-            if not pairs or not self._track.speedup([(without, best) for best, without in pairs]):
-                self.found = others
-                self.best.update({trial.case: trial for trial in trials})
+            self.found = others
+            self.best.update({trial.case: trial for trial in trials})
 
     def _try(self, record: Record) -> str:
         """Returns the outcome."""
         subject = record.subject
         try:
-            trials, pairs = self._trials(subject, {**self.found, subject: record})
+            with _rejecting():
+                trials, pairs = self._trials(subject, {**self.found, subject: record})
+                if not pairs or (speedup := self._track.speedup(pairs)) is None:
+                    return "no faster"
+                _check(pairs)  # last, since on a fast device it takes the longest
         except _RejectedError as error:
             outcome, cause = error.args
             self.rejections.append(f"{record.choice} {record.values}: {cause}")
             return str(outcome)
-        if not pairs or (speedup := self._track.speedup(pairs)) is None:
-            return "no faster"
         earlier = self.found[subject].speedup if subject in self.found else 1
         self.found[subject] = Record(*subject, record.values, round(earlier * speedup, 3))
         self.best.update({trial.case: trial for trial in trials})
@@ -100,18 +106,24 @@ class Search:
     def _trials(
         self, subject: Subject, records: Mapping[Subject, Record]
     ) -> tuple[list[Trial], list[tuple[Trial, Trial]]]:
-        """Checked trials with `records` of the cases that have the choice; and those whose code is new, each
+        """Trials with `records` of the cases that have the choice; and those whose code is new, each
         after the best so far."""
         index = indexed(records.values())
         cases = [case for case, best in self.best.items() if subject in best.choices]
-        try:
-            trials = [Trial(case, [index, *self._starts[case]]) for case in cases]
-            pairs = [(self.best[new.case], new) for new in trials if not new.is_same(self.best[new.case])]
-            wrong = next((new for _, new in pairs if not new.is_right()), None)
-        except DeviceLostError:
-            raise
-        except Exception as error:  # a user's kernel may refuse its constants in any way
-            raise _RejectedError("failed", f"{type(error).__name__}: {error}".splitlines()[0]) from None
-        if wrong:
-            raise _RejectedError("wrong", f"wrong results for {wrong.case.title}")
-        return trials, pairs
+        trials = [Trial(case, [index, *self._starts[case]]) for case in cases]
+        return trials, [(self.best[new.case], new) for new in trials if not new.is_same(self.best[new.case])]
+
+
+def _check(pairs: Sequence[tuple[Trial, Trial]]) -> None:
+    if wrong := next((new for _, new in pairs if not new.is_right()), None):
+        raise _RejectedError("wrong", f"wrong results for {wrong.case.title}")
+
+
+@contextlib.contextmanager
+def _rejecting() -> Iterator[None]:
+    try:
+        yield
+    except (DeviceLostError, _RejectedError):
+        raise
+    except Exception as error:  # a user's kernel may refuse its constants in any way
+        raise _RejectedError("failed", f"{type(error).__name__}: {error}".splitlines()[0]) from None
