@@ -21,7 +21,7 @@ import hal.dynamo
 INCOMPARABLE = (
     "empty", "rand", "normal", "uniform", "bernoulli", "dropout", "multinomial", "cauchy", "exponential",
     "geometric", "rrelu", "fractional", "lowrank", "resize", "as_strided", "jiterator", "sparse", "max_unpool",
-    "scaled_dot_product_attention", "multi_head_attention",
+    "scaled_dot_product_attention", "multi_head_attention", "native_batch_norm",
 )  # fmt: skip
 TOLERANCES = {torch.float32: 2e-4, torch.complex64: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 

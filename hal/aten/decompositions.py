@@ -6,15 +6,20 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 
-from hal.aten.table import LOWERINGS, Operator, has_kernel, overloads
+from hal.aten.attention import scaled_dot_product_attention
+from hal.aten.table import LOWERINGS, Operator, is_composite, overloads
 
 _BEYOND_CORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
-    _native_batch_norm_legit_functional adaptive_max_pool2d adaptive_max_pool3d as_strided_copy
-    batch_norm_backward bucketize cauchy dist geometric grid_sampler_2d ldexp log_normal narrow_copy
-    native_batch_norm permute_copy replication_pad1d_backward replication_pad2d_backward
-    replication_pad3d_backward silu_backward mish_backward tril_indices triu_indices unbind_copy
-    upsample_bicubic2d upsample_bilinear2d upsample_trilinear3d view_copy
+    _native_batch_norm_legit_functional as_strided_copy batch_norm_backward bucketize cauchy dist geometric
+    ldexp log_normal mish_backward narrow_copy native_batch_norm permute_copy silu_backward tril_indices
+    triu_indices unbind_copy view_copy
+"""
+# Their gradients have no lowering, so autograd is shown the parts.
+_DIFFERENTIATED = """
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d grid_sampler_2d hardshrink
+    multi_margin_loss softshrink upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d upsample_trilinear3d
 """
 _FOR_EACH = """
     abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg pow reciprocal rsqrt
@@ -46,7 +51,7 @@ def _multinomial(chances: torch.Tensor, count: int, replacement: bool = False, *
 
 def _table() -> dict[Operator, Callable[..., Any]]:
     table: dict[Operator, Callable[..., Any]] = dict(core_aten_decompositions().items())  # type: ignore[no-untyped-call]
-    beyond = (op for name in _BEYOND_CORE.split() for op in overloads(name))
+    beyond = (op for name in (_BEYOND_CORE + _DIFFERENTIATED).split() for op in overloads(name))
     table |= {op: decomposition_table[op] for op in beyond if op in decomposition_table}
     for name in _FOR_EACH.split():
         listed = overloads(f"_foreach_{name}")
@@ -60,10 +65,18 @@ def _table() -> dict[Operator, Callable[..., Any]]:
     return {
         op: rule
         for op, rule in table.items()
-        if op not in LOWERINGS
-        and torch._C._dispatch_has_kernel(op.name())
-        and not has_kernel(op, "CompositeImplicitAutograd")
+        if op not in LOWERINGS and torch._C._dispatch_has_kernel(op.name()) and not is_composite(op)
     }
 
 
 DECOMPOSITIONS = _table()
+# These take the place of an operator before autograd sees it.
+COMPOSITES: dict[Operator, Callable[..., Any]] = {
+    **{
+        op: DECOMPOSITIONS[op]
+        for name in _DIFFERENTIATED.split()
+        for op in overloads(name)
+        if op in DECOMPOSITIONS
+    },
+    torch.ops.aten.scaled_dot_product_attention.default: scaled_dot_product_attention,
+}

@@ -134,6 +134,8 @@ def _ranks(mask: Node) -> Node:
 
 @lowers("masked_scatter")
 def _masked_scatter(call: Call, x: Node, mask: Node, source: Node) -> Node:
+    if 0 in source.shape:
+        source = ops.const(0, x.dtype, (1,))
     mask = ops.broadcast(relabelled(mask, call.shape), call.shape)
     place = ops.where(mask, reshaped(_ranks(mask), call.shape), 0)
     return ops.where(mask, ops.take(ops.reshape(source, -1), place), x)
@@ -204,8 +206,8 @@ def _searchsorted(
     call: Call, edges: Node, x: Node, short: bool, right: bool, side: str | None, order: Any
 ) -> Node:
     """A binary search, spelled out for a fixed number of edges."""
-    count = sizes.evaluate(edges.shape[-1], {}) if isinstance(edges.shape[-1], int) else None
-    if count is None or order is not None or edges.dtype != x.dtype:
+    count = edges.shape[-1]
+    if not isinstance(count, int) or order is not None or edges.dtype != x.dtype:
         raise NotImplementedError("hal searches a fixed number of sorted edges of the values' dtype")
     found = ops.const(0, dtypes.int64, x.shape)
     for step in (1 << bit for bit in reversed(range(count.bit_length()))):

@@ -1,6 +1,7 @@
 """Views, copies and rearrangements. A node has no strides, so a view and a copy of it are the same."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from hal.aten.layouts import Layout, read
@@ -10,7 +11,10 @@ from hal.base import dtypes, sizes
 from hal.base.sizes import Shape, Size
 from hal.graph import ops
 from hal.graph.node import Node
-from hal.layers.axes import narrow
+from hal.layers.arithmetic import sub
+from hal.layers.axes import along, narrow
+from hal.layers.floats import widen
+from hal.layers.padding import folded
 
 
 @lowers("alias detach clone lift_fresh lift_fresh_copy _to_copy prims::convert_element_type")
@@ -160,6 +164,34 @@ def _cat(call: Call, pieces: list[Node], dim: int) -> Node:
 def _pad(call: Call, x: Node, widths: list[Size], fill: Any) -> Node:
     pairs = list(zip(widths[::2], widths[1::2]))[::-1]
     return ops.pad(x, [(0, 0)] * (x.ndim - len(pairs)) + pairs, typed(fill, x.dtype))
+
+
+def _padding(name: str, mode: str) -> None:
+    def sources(x: Node, padded: Shape, widths: list[Size]) -> Iterator[tuple[int, Node]]:
+        """For each padded axis, the element that each position repeats."""
+        for axis, before in zip(reversed(range(x.ndim)), widths[::2]):
+            yield axis, folded(sub(ops.iota(padded[axis]), before), x.shape[axis], mode)
+
+    def forward(call: Call, x: Node, widths: list[Size]) -> Node:
+        for axis, places in sources(x, call.shape, widths):
+            x = ops.take(x, places, axis, "clip")
+        return x
+
+    def backward(call: Call, grad: Node, x: Node, widths: list[Size]) -> Node:
+        grad = widen(grad)
+        for axis, places in sources(x, grad.shape, widths):
+            zeros = ops.const(0, grad.dtype, replaced(grad.shape, axis, x.shape[axis]))
+            at = replaced(range(x.ndim), axis, along(places, axis, x.ndim))
+            grad = ops.scatter(zeros, at, grad, "add", "fill")
+        return grad
+
+    for rank in (1, 2, 3):
+        lowers(f"{name}_pad{rank}d")(forward)
+        lowers(f"{name}_pad{rank}d_backward")(backward)
+
+
+_padding("reflection", "reflect")
+_padding("replication", "edge")
 
 
 @lowers("repeat")

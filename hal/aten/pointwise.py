@@ -170,6 +170,11 @@ lowers("masked_fill")(lambda call, x, mask, value: _where(call, mask, value, x))
 lowers("abs")(lambda call, x: x if x.dtype == dtypes.bool_ else elementwise("abs", x))
 lowers("isnan")(lambda call, x: unequal(x, x))
 lowers("gelu")(lambda call, x, approximate: activations.gelu(x, approximate == "tanh"))
+lowers("polar")(
+    lambda call, size, angle: elementwise(
+        "complex", *(mul(size, elementwise(f, angle)) for f in ("cos", "sin"))
+    )
+)
 lowers("complex")(lambda call, *parts: elementwise("complex", *parts))
 
 
@@ -182,6 +187,13 @@ def _is_infinite(call: Call, x: Node) -> Node:
         if x.dtype in dtypes.FLOATS
         else typed(False, call.dtype)
     )
+
+
+@lowers("angle")
+def _angle(call: Call, x: Node) -> Node:
+    if x.dtype in dtypes.COMPLEX:
+        return elementwise("atan2", elementwise("imag", x), elementwise("real", x))
+    return where(unequal(x, x), typed(x, call.dtype), where(less(x, 0), typed(math.pi, call.dtype), 0))
 
 
 @lowers("signbit")

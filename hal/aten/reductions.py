@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-from hal.aten.operands import axis_of, with_axis
+from hal.aten.operands import axis_of, unequal, with_axis
 from hal.aten.table import Call, lowers
 from hal.base import dtypes
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
 from hal.layers import activations
-from hal.layers.arithmetic import mul, sub
-from hal.layers.axes import top_k
+from hal.layers.arithmetic import either, equal, mul, sub
+from hal.layers.axes import select, top_k
 from hal.layers.floats import average, widen
 
 
@@ -38,6 +38,13 @@ def _extreme(kind: str) -> None:
     def place(call: Call, x: Node, dim: int | None, keepdim: bool) -> Node:
         return ops.arg_reduce(kind, ops.reshape(x, -1) if dim is None else with_axis(x), dim or 0)
 
+    def running(call: Call, x: Node, dim: int) -> tuple[Node, Node]:
+        x = with_axis(x)
+        peaks = ops.scan(kind, x, dim)
+        hit = either(equal(x, peaks), unequal(x, x))
+        return peaks, ops.scan("max", ops.where(hit, ops.iota(x.shape, dim), 0), dim)
+
+    lowers(f"cum{kind}")(running)
     _reduction(f"a{kind} {kind}.default", kind)
     lowers(f"arg{kind}")(place)
     lowers(f"{kind}.dim")(
@@ -121,3 +128,8 @@ lowers("sort.stable")(lambda call, x, stable, dim, descending: _sort(call, x, di
 
 
 lowers("topk")(lambda call, x, count, dim, largest, ordered: top_k(with_axis(x), count, dim, largest))
+
+
+@lowers("kthvalue")
+def _kth_value(call: Call, x: Node, k: Any, dim: int, keepdim: bool) -> list[Node]:
+    return [select(part, dim, k - 1) for part in _sort(call, x, dim, False)]

@@ -27,7 +27,7 @@ def _filled(call: Call, value: Any) -> Node:
 lowers("empty.memory_format empty_strided empty_permuted empty_like new_empty new_empty_strided")(
     lambda call, *_: _filled(call, 0)
 )
-lowers("zeros.default zeros_like new_zeros zero")(lambda call, *_: _filled(call, 0))
+lowers("zeros.default zeros_like new_zeros zero _efficientzerotensor")(lambda call, *_: _filled(call, 0))
 lowers("ones.default ones_like new_ones")(lambda call, *_: _filled(call, 1))
 lowers("full.default full_like new_full scalar_tensor fill")(lambda call, *given: _filled(call, given[-1]))
 

@@ -46,8 +46,10 @@ class Call(NamedTuple):
         return next(filter(None, self.results)).dtype
 
 
-def has_kernel(op: Operator, key: str) -> bool:
-    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+def is_composite(op: Operator) -> bool:
+    """Whether PyTorch takes it apart by itself, before autograd."""
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")
 
 
 def overloads(name: str) -> Iterator[Operator]:
@@ -68,7 +70,7 @@ def lowers(names: str) -> Callable[[Lowering], Lowering]:
 
     def enter(lowering: Lowering) -> Lowering:
         for op in (op for name in names.split() for op in overloads(name)):
-            if not has_kernel(op, "CompositeImplicitAutograd"):  # PyTorch takes those apart by itself
+            if not is_composite(op):
                 LOWERINGS[op] = lowering
         return lowering
 

@@ -18,7 +18,7 @@ def span_of(tensor: torch.Tensor) -> torch.Tensor:
 
 def upload(tensor: torch.Tensor, device: Device) -> Buffer:
     """A flat buffer with a snapshot of the tensor's span."""
-    memory = span_of(tensor).cpu()
+    memory = span_of(tensor.clone() if tensor._is_zerotensor() else tensor).cpu()
     return device.upload(memory.view(torch.uint8).numpy().view(dtype_of(tensor.dtype)))
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hal.aten.operands import fixed, positions, relabelled, replaced, reshaped
+from hal.aten.operands import fixed, positions, relabelled, replaced, reshaped, unequal
 from hal.aten.table import Call, lowers
 from hal.base import sizes
 from hal.base.sizes import Shape, Size
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.graph.ops.reductions import identity
 from hal.layers import gradients, windows
-from hal.layers.arithmetic import at_most, both, div, less, mul, sub
+from hal.layers.arithmetic import at_most, both, div, either, equal, less, mul, sub
 from hal.layers.floats import average, widen
 from hal.layers.normalization import scaled_and_shifted
 from hal.layers.windows import Pooling
@@ -116,6 +117,20 @@ def _adaptive_avg_pool_gradient(rank: int, grad: Node, x: Node) -> Node:
     return grad
 
 
+def _adaptive_max_pool(call: Call, x: Node, counts: Shape) -> tuple[Node, Node]:
+    """From the last axis to the first, so that ties go to the first position."""
+    first = x.ndim - len(counts)
+    places = ops.broadcast(reshaped(ops.iota(sizes.product(x.shape[first:])), x.shape[first:]), x.shape)
+    for axis, count in reversed(list(enumerate(counts, first))):
+        inside, _ = _bins(x.shape, axis, x.shape[axis], count)
+        x, places = (reshaped(y, (*y.shape[:axis], 1, *y.shape[axis:])) for y in (x, places))
+        peak = ops.reduce("max", ops.where(inside, x, identity("max", x.dtype)), axis + 1, keepdims=True)
+        hit = both(inside, either(equal(x, peak), unequal(x, x)))
+        places = ops.reduce("min", ops.where(hit, places, 2**63 - 1), axis + 1)
+        x = reshaped(peak, places.shape)
+    return x, places
+
+
 def _max_pool_gradient(rank: int, grad: Node, x: Node, *options: Any) -> Node:
     lead, places = grad.shape[:-rank], options[-1]
     zeros = ops.const(0, widen(grad).dtype, (*lead, sizes.product(x.shape[-rank:])))
@@ -132,6 +147,7 @@ def _pools(rank: int) -> None:
     }.items():
         lowers(names)(lambda call, *given, lowering=lowering: lowering(rank, *given))
     lowers(f"_adaptive_avg_pool{rank}d")(_adaptive_avg_pool)
+    lowers(f"adaptive_max_pool{rank}d")(_adaptive_max_pool)
 
 
 _pools(2)

@@ -49,6 +49,11 @@ def runner(
     return (_OnHost if place.type == "cpu" else _OnStream)(finished, place, device).run
 
 
+def _with_memory(tensors: Tensors) -> Tensors:
+    """Autograd may give a gradient of zeros that has none."""
+    return [x.clone() if x._is_zerotensor() else x for x in tensors]
+
+
 class _Runner:
     def __init__(self, finished: Finished, place: torch.device, device: Device) -> None:
         self._place, self._device, self._checks = place, device, finished.checks
@@ -105,14 +110,16 @@ class _OnHost(_InPlace):
         plan, queue, pool = self._variants.plan(values), self._device.queue, self._device.pool
         if observers:
             self._announce(plan, tensors, scalars)
+        addresses = [*map(_address, tensors)]
+        if 0 in addresses:
+            tensors = _with_memory(tensors)
+            addresses = [*map(_address, tensors)]
         prepared = self._prepare(plan, tensors, tensors) if self._frozen else ()
         outputs = [_empty_strided_cpu(*result) for result in self._results(values)]
         size = block_size(plan.arena_bytes)
         arena = pool.take(size)
         try:
-            block = plan.block.pack(
-                arena, *map(_address, tensors), *prepared, *map(_address, outputs), *scalars
-            )
+            block = plan.block.pack(arena, *addresses, *prepared, *map(_address, outputs), *scalars)
             plan.replay(queue.handle, block)
             queue.synchronize()
         except BaseException:
@@ -134,8 +141,8 @@ class _OnStream(_InPlace):
         plan, place, queue = self._variants.plan(values), self._place, self._device.foreign_queue
         assert queue is not None
         given, addresses, alignment = tensors, [*map(_address, tensors)], self._device.info.target.alignment
-        if functools.reduce(operator.or_, addresses, 0) % alignment:
-            tensors = [span_of(x).clone() if _address(x) % alignment else x for x in given]
+        if functools.reduce(operator.or_, addresses, 0) % alignment or 0 in addresses:
+            tensors = [span_of(x).clone() if _address(x) % alignment else x for x in _with_memory(given)]
             addresses = [*map(_address, tensors)]
         outputs = [
             torch.empty_strided(n, strides, dtype=dtype, device=place)

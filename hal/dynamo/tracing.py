@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,15 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import guard_bool
 
 from hal.aten import DECOMPOSITIONS
-from hal.aten.attention import scaled_dot_product_attention
+from hal.aten.decompositions import COMPOSITES
+from hal.aten.table import is_composite
 from hal.dynamo.program import Options, compile_graph
 from hal.runtime import discovery
+
+_MANY = 4  # inputs whose shapes are equal by more than chance
 
 
 def backend(
@@ -40,8 +45,9 @@ def backend(
         with unset_fake_temporarily():
             return compile_graph(graph, Options(chosen, weights, freeze))
 
+    _equate_sizes(module)
     _reshape_for_views(module)
-    with _own_attention():
+    with _own_composites():
         return aot_autograd(
             fw_compiler=functools.partial(compiler, backward=False, freeze=False),
             bw_compiler=functools.partial(compiler, backward=True, freeze=False),
@@ -50,6 +56,23 @@ def backend(
             decompositions=DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )(module, example_inputs)
+
+
+def _equate_sizes(module: torch.fx.GraphModule) -> None:
+    """Dynamo gives each layer's cache a length of its own. With one for all, the layers share their kernels.
+
+    Comparing symbolic sizes makes Dynamo guard the answer, so a call where they differ is traced anew.
+    """
+    alike = defaultdict(list)
+    for node in module.graph.find_nodes(op="placeholder"):
+        if isinstance(example := node.meta.get("example_value"), torch.Tensor):
+            extents = tuple(n if isinstance(n, int) else (n.node.hint,) for n in example.shape)
+            if (None,) not in extents:
+                alike[extents].append(example.shape)
+    for first, *others in (shapes for shapes in alike.values() if len(shapes) >= _MANY):
+        for shape in others:
+            for a, b in zip(first, shape):
+                guard_bool(a == b)
 
 
 def _reshape_for_views(module: torch.fx.GraphModule) -> None:
@@ -62,18 +85,19 @@ def _reshape_for_views(module: torch.fx.GraphModule) -> None:
 
 
 @contextlib.contextmanager
-def _own_attention() -> Iterator[None]:
+def _own_composites() -> Iterator[None]:
     """Only tracing, which holds Dynamo's lock, consults an operator's Python kernels."""
-    op, key = (
-        torch.ops.aten.scaled_dot_product_attention.default,
-        torch._C.DispatchKey.CompositeImplicitAutograd,
-    )
-    before = dict(op.py_kernels)
-    op.py_kernels[key] = scaled_dot_product_attention
-    op._dispatch_cache.clear()
+    keys = torch._C.DispatchKey
+    before = {op: dict(op.py_kernels) for op in COMPOSITES}
+    for op, kernel in COMPOSITES.items():
+        op.py_kernels[keys.Autograd] = kernel
+        if is_composite(op):
+            op.py_kernels[keys.CompositeImplicitAutograd] = kernel
+        op._dispatch_cache.clear()
     try:
         yield
     finally:
-        op.py_kernels.clear()
-        op.py_kernels.update(before)
-        op._dispatch_cache.clear()
+        for op, kernels in before.items():
+            op.py_kernels.clear()
+            op.py_kernels.update(kernels)
+            op._dispatch_cache.clear()

@@ -113,6 +113,13 @@ def _copy(target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     return target
 
 
+@_kernel(aten._to_copy.default)
+def _to_copy(x: Tensor, non_blocking: bool = False, **options: Any) -> Any:
+    if is_lazy(x) and str(options.get("device") or NAME) in (NAME, f"{NAME}:0"):
+        return recording.pure(aten._to_copy.default, x, **options | {"device": None, "pin_memory": None})
+    return torch.empty_like(x, **options | {"pin_memory": None}).copy_(x)
+
+
 _kernel(aten._copy_from.default)(lambda source, target, non_blocking=False: _copy(target, source))
 _kernel(aten._local_scalar_dense.default)(lambda x: tensors.to_host(x).item())
 _kernel(aten._assert_async.msg)(lambda x, message: torch._assert_async(tensors.to_host(x), message))

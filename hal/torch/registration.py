@@ -9,8 +9,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from hal.aten import DECOMPOSITIONS, LOWERINGS
-from hal.aten.attention import scaled_dot_product_attention
-from hal.aten.table import Operator, has_kernel
+from hal.aten.decompositions import COMPOSITES
+from hal.aten.table import Operator, is_composite
 from hal.torch import autocast, module, recording, tensors
 from hal.torch.kernels import KERNELS
 from hal.torch.tensors import NAME
@@ -50,9 +50,7 @@ def _variants(op: Operator) -> Iterator[tuple[Operator, Callable[..., Any]]]:
                 or torch.Tag.inplace_view in other.tags
             ):
                 continue
-            if not torch._C._dispatch_has_kernel(other.name()) or has_kernel(
-                other, "CompositeImplicitAutograd"
-            ):
+            if not torch._C._dispatch_has_kernel(other.name()) or is_composite(other):
                 continue
             if names := [x.name for x in other._schema.arguments if x.is_out]:
                 yield other, functools.partial(recording.with_outputs, op, names)
@@ -76,8 +74,11 @@ def _register_kernels() -> None:
     _library("_", "PrivateUse1").fallback(
         lambda op, *args, **kwargs: recording.on_cpu(op, args, kwargs, "it has no lowering")
     )
+    for op, kernel in COMPOSITES.items():
+        tracked.impl(op, kernel)
+    attention = aten.scaled_dot_product_attention.default
+    plain.impl(attention, COMPOSITES[attention])
     for library in (plain, tracked):
-        library.impl("scaled_dot_product_attention", scaled_dot_product_attention)
         # `Module.to` then changes each parameter's data, and so tied weights stay tied.
         library.impl(
             "_has_compatible_shallow_copy_type",
@@ -100,7 +101,7 @@ def _after_step(optimizer: torch.optim.Optimizer, *given: Any) -> None:
         tensors.flush()
 
 
-def _restored(saved: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
+def _restored(saved: Any, location: str) -> Any:
     if location.partition(":")[0] != NAME:
         return None
     return tensors.from_host(torch.empty(0, dtype=torch.uint8, device="cpu").set_(saved)).untyped_storage()
@@ -109,7 +110,7 @@ def _restored(saved: torch.UntypedStorage, location: str) -> torch.UntypedStorag
 def register() -> None:
     if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
         raise ImportError(f"PyTorch has room for one added device, and {taken!r} has taken it")
-    _setup_privateuseone_for_python_backend(NAME, module)  # type: ignore[no-untyped-call]
+    _setup_privateuseone_for_python_backend(NAME, module)
     _register_kernels()
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from typing import Any
 
 import torch
@@ -21,11 +22,13 @@ from hal.runtime import discovery
 from hal.runtime.buffer import Buffer
 
 NAME = "hal"
+PLACE = torch.device("privateuseone", 0)  # which is hal:0 once the device has its name
 ON_HOST = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)  # whose kernels for views touch no memory
 
 _set = torch.ops.aten.set_.source_Storage_storage_offset
 # PyTorch and its users tell storages apart by address. These are distinct, and nothing lies at them.
 _addresses = itertools.count(1 << 56, 1 << 16)
+_memories: weakref.WeakValueDictionary[int, Memory] = weakref.WeakValueDictionary()
 
 
 class Memory:
@@ -85,10 +88,10 @@ class Memory:
         return copy.as_storage()
 
     def as_storage(self) -> torch.UntypedStorage:
-        place = torch.device(NAME, 0)
-        made: Any = torch._C._construct_storage_from_data_pointer(next(_addresses), place, self.nbytes)
-        made.memory = self
-        made.clone = self.clone  # for `deepcopy`, since PyTorch has no allocator for this device
+        _memories[address := next(_addresses)] = self
+        made: Any = torch._C._construct_storage_from_data_pointer(address, PLACE, self.nbytes)
+        # `deepcopy` calls this, as PyTorch has no allocator for the device. It also keeps the memory alive.
+        made.clone = self.clone
         return made  # type: ignore[no-any-return]
 
 
@@ -98,14 +101,11 @@ def flush() -> None:
 
 
 def is_lazy(x: Any) -> bool:
-    return isinstance(x, torch.Tensor) and x.device.type == NAME
+    return isinstance(x, torch.Tensor) and x.device == PLACE
 
 
 def memory_of(tensor: torch.Tensor) -> Memory:
-    found: Any = tensor.untyped_storage()
-    if not hasattr(found, "memory"):
-        raise RuntimeError("this tensor's storage was not made by hal")
-    return found.memory  # type: ignore[no-any-return]
+    return _memories[tensor.untyped_storage().data_ptr()]
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:
