@@ -17,11 +17,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import hal.dynamo
 
-# Their results are random or undefined, or their samples rely on memory outside the tensor that they are given.
+# Their results are random, undefined or particular to a device, or lie outside the given tensor.
 INCOMPARABLE = (
     "empty", "rand", "normal", "uniform", "bernoulli", "dropout", "multinomial", "cauchy", "exponential",
-    "geometric", "rrelu", "fractional", "lowrank", "resize", "as_strided", "jiterator", "sparse", "max_unpool",
-    "scaled_dot_product_attention", "multi_head_attention", "native_batch_norm",
+    "geometric", "rrelu", "fractional", "lowrank", "resize", "as_strided", "jiterator", "sparse",
+    "max_unpool", "scaled_dot_product_attention", "multi_head_attention", "native_batch_norm",
 )  # fmt: skip
 TOLERANCES = {torch.float32: 2e-4, torch.complex64: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
