@@ -75,8 +75,7 @@ class Variants:
         # Schedules assume that no symbolic extent is 0, so empty arrays get a variant with every size fixed.
         variant = {symbol: self._bucket(symbol, n) if least and n > 0 else n for symbol, n in values.items()}
         if least and any(self._are_many_and_small(tuple(map(value, shape))) for shape in self._batches):
-            small = [x for x, n in values.items() if _BUCKETS[0][0] < n <= _SMALL and x not in self._typical]
-            variant |= {x: Symbol(x.name, _SMALL_HINT).size for x in small}
+            variant |= _small({x: n for x, n in values.items() if n <= _SMALL and x not in self._typical})
         elif least and all(values[x] > _ROUND and values[x] % _ROUND == 0 for x in self._pitches):
             variant |= {x: _in_rounds(x, values[x]) for x in self._pitches}
         reached = self._reaches if least else self._nonempty_reaches(values)
@@ -144,6 +143,13 @@ class Variants:
             if all(sizes.evaluate(n, values) for x in (node, *node.inputs[1:]) for n in x.shape)
             for reach in reaches(node)
         }
+
+
+def _small(values: dict[Symbol, int]) -> dict[Symbol, Size]:
+    """The commonest sizes of small products stay fixed, which lets them move in wide accesses."""
+    if {*values.values()} <= {16, 32, 64}:
+        return dict(values)
+    return {x: Symbol(x.name, _SMALL_HINT).size for x, n in values.items() if n > _BUCKETS[0][0]}
 
 
 def _in_rounds(symbol: Symbol, value: int) -> Size:

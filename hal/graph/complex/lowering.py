@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,11 +26,12 @@ _FEW = 8  # rows or columns, up to which a product is more like a few of a matri
 
 class _Value:
     """A complex node's value: as two real `parts`, or `interleaved` along a last axis. One form is given, and
-    the other is made if something needs it."""
+    the other is made if something needs it. It is `paired` if an interleaved form costs no more to read."""
 
-    def __init__(self, shape: Shape, given: Node | Sequence[Node]) -> None:
+    def __init__(self, shape: Shape, given: Node | Sequence[Node], paired: Node | None = None) -> None:
         self._shape, self._given = shape, given
         self.is_interleaved = isinstance(given, Node)
+        self.paired = given if isinstance(given, Node) else paired
 
     @cached_property
     def parts(self) -> list[Node]:
@@ -55,12 +56,34 @@ def lower_complex(outputs: Sequence[Node]) -> list[Node]:
     for node in nodes:
         inputs = [new[x] for x in node.inputs]
         if node.dtype in COMPLEX:
-            new[node] = _Value(node.shape, _complex_result(node, inputs))
+            new[node] = _Value(node.shape, _complex_result(node, inputs), _paired(node, new))
         elif node.op != "call" and any(isinstance(x, _Value) for x in inputs):
             new[node] = ops.broadcast(_real_result(node, inputs), node.shape)
         else:
             new[node] = node.on([_interleaved(x) for x in inputs])
     return [_interleaved(new[node]) for node in outputs]
+
+
+def _paired(node: Node, new: Mapping[Node, Node | _Value]) -> Node | None:
+    """Sees through transposes and conjugates."""
+    if node.op == "transpose":
+        source = node.inputs[0]
+    elif node.op == "complex" and [x.op for x in node.inputs] == ["real", "neg"]:
+        (source,), (negated,) = (x.inputs for x in node.inputs)
+        if negated.op != "imag" or negated.inputs[0] is not source:
+            return None
+    else:
+        return None
+    value = new[source]
+    if not isinstance(value, _Value) or value.paired is None:
+        return None
+    if node.op == "complex":
+        return _conjugate(value.paired)
+    return ops.transpose(value.paired, (*node.attr, node.ndim))
+
+
+def _conjugate(x: Node) -> Node:
+    return ops.where(ops.elementwise("lt", ops.iota(2), 1), x, ops.elementwise("neg", x))
 
 
 def _interleaved(x: Node | _Value) -> Node:
@@ -101,9 +124,10 @@ def _complex_result(node: Node, inputs: Sequence[Node | _Value]) -> Node | Seque
         return Node(
             "place", (values[0].interleaved, *values[1].parts), (*node.shape, 2), real, node.attr, node.sizes
         )
-    if node.op == "contract" and all(x.is_interleaved for x in values) and _is_matrix_product(node):
-        return _in_twice_the_depth(node, values[0].interleaved, values[1].interleaved)
     if node.op == "contract":
+        a, b = (x.paired for x in values)
+        if a is not None and b is not None and _is_matrix_product(node):
+            return _in_twice_the_depth(node, a, b)
         re = ops.elementwise("sub", on_parts(0, 0), on_parts(1, 1))
         return [re, ops.elementwise("add", on_parts(0, 1), on_parts(1, 0))]
     if node.op in ("reduce", "scan") and node.attr[0] == "mul":
@@ -127,11 +151,10 @@ def _is_matrix_product(node: Node) -> bool:
 
 def _in_twice_the_depth(node: Node, a: Node, b: Node) -> list[Node]:
     """Two real products that also sum over the parts. Sharing their left operand, they make one pass."""
-    conjugate = ops.where(ops.elementwise("lt", ops.iota(2), 1), b, ops.elementwise("neg", b))
     axes = tuple((*own, node.ndim + 1) for own in node.attr)
     factors = (*node.sizes, 0) if node.sizes else ()
     return [
-        Node("contract", (a, x), node.shape, a.dtype, axes, factors) for x in (conjugate, ops.flip(b, -1))
+        Node("contract", (a, x), node.shape, a.dtype, axes, factors) for x in (_conjugate(b), ops.flip(b, -1))
     ]
 
 

@@ -27,7 +27,7 @@ from hal.schedules.triangles import needed_depth
 _SUM_BYTES = 64 << 10  # of a group's registers
 _EDGES = (SIDE, 32, 64, 128)  # of tiles
 _LATENCY = 190_000  # of memory, in the time of a plain multiply-add
-_SHORTEST_PART = 256  # steps of the depth
+_SHORTEST_PART = 128  # steps of the depth
 _GRANULE = 64  # steps; parts start at multiples of a slice
 
 
@@ -76,7 +76,7 @@ def choose_tile(product: Product, target: Target) -> tuple[Multiplier, int]:
         return total if parts == 1 else doubt * total
 
     counts = {1, 2, 3, 4, 6, 8, 12, 16, 32, *(n * target.cores // 2 for n in (1, 2, 3, 4, 6))}
-    counts = {x for x in counts if 0 < x <= depth // _SHORTEST_PART} if depth >= 4 * _SHORTEST_PART else {1}
+    counts = {x for x in counts if 0 < x <= depth // _SHORTEST_PART} if depth >= 8 * _SHORTEST_PART else {1}
     return min(itertools.product(_candidates(product, target, m), sorted(counts)), key=time)
 
 

@@ -24,14 +24,16 @@ from hal.schedules.simt.plain import multiply_add
 from hal.schedules.spans import held
 
 _LARGEST, _DEEPEST = 64, 256  # rows or columns, and steps
+_LITTLE_WORK = 1 << 16  # multiply-adds; with more, a tile on matrix instructions is quicker
 _EDGE = 4  # of a lane's tile
 _UNROLLED = 4  # steps
 
 
 def direct_products(product: Product, target: Target) -> Callable[[Collector], None] | None:
     m, n, depth = (estimate(axis.extent) for axis in (product.m, product.n, product.k))
-    deepest = _LARGEST if find_instruction(product, target) and product.left.dtype.itemsize < 8 else _DEEPEST
-    if max(m, n) > _LARGEST or depth > deepest or len(product.rights) > 2:
+    if max(m, n) > _LARGEST or depth > _DEEPEST or len(product.rights) > 2:
+        return None
+    if m * n * depth > _LITTLE_WORK and find_instruction(product, target):
         return None
     return functools.partial(_emit, product) if estimate(volume(product.batch)) >= target.cores else None
 

@@ -116,7 +116,7 @@ def tuned_tiling(
 def _fitting(target: Target, problem: Problem) -> list[Tiling]:
     def fits(x: Tiling) -> bool:
         most = 256 if x.rows <= 128 else 96 if problem.promoted and problem.registers == 1 else 192
-        side_by_side = problem.products == 1 or x.columns % (problem.products * BOX) == 0
+        side_by_side = problem.products == 1 or x.columns % (problem.products * min(problem.span, BOX)) == 0
         return side_by_side and x.columns * problem.registers <= most and x.stages(target, problem.pieces) > 1
 
     def buffered(x: Tiling) -> Tiling:
