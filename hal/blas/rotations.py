@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import hal.array_api as xp
+from hal.array_api.elementwise import parts
 from hal.base import dtypes
 from hal.blas.calls import last, read, require_kind, routine
 from hal.blas.results import Result, Scalar, write_both
+from hal.graph import ops
+from hal.graph.node import Node
 from hal.graph.ops import elementwise
 from hal.lazy.array import Array, node_of
 
@@ -31,8 +34,16 @@ def _widened(**arrays: Array) -> list[Array]:
 def swap(x: Array, y: Array, /) -> tuple[Array, Array]:
     """Exchanges x and y."""
     first, second = both = _pair(x, y)
-    write_both(both, second.old, first.old)
+    write_both(both, _instead(first.old, second.old), _instead(second.old, first.old))
     return x, y
+
+
+def _instead(old: Node, new: Node) -> Node:
+    """The bits of `new`, made from both. So two such values are one pass in place, not two copies."""
+    if old.dtype.kind == "c":
+        return elementwise("complex", *map(_instead, parts(old), parts(new)))
+    a, b = (ops.bitcast(x, dtypes.unsigned_of(x.dtype)) for x in (old, new))
+    return ops.bitcast(elementwise("xor", a, elementwise("xor", a, b)), old.dtype)
 
 
 @routine("x", "y")

@@ -14,8 +14,8 @@ from hal.base import dtypes
 from hal.base.counters import counters
 from hal.base.errors import DeviceMismatchError
 from hal.compiler.plan import Plan
-from hal.graph import ops
 from hal.graph.node import CHECKED, Node, ordered
+from hal.graph.ops.pointwise import const_bits
 from hal.lazy import storage, trees
 from hal.lazy.array import Array, Signature, default_device, node_of
 from hal.lazy.scalars import Assumptions, Formula, Number
@@ -168,7 +168,7 @@ class Compiled:
         return self.valid and all(formula(leaves) == expected for formula, expected in self.guards)
 
     def scalar_bits(self, leaves: Sequence[Any]) -> list[int]:
-        return [ops.const(formula(leaves), dtype).attr for formula, dtype in self.scalars]
+        return [const_bits(formula(leaves), dtype) for formula, dtype in self.scalars]
 
     def misses_an_alias(self, leaves: Sequence[Any]) -> bool:
         """Whether the function writes to memory that it also reaches through a seemingly separate array."""

@@ -22,10 +22,14 @@ def const(value: Any, dtype: Any, shape: Any = ()) -> Node:
     if dtype in dtypes.COMPLEX:
         number, part = complex(value), dtypes.real_of(dtype)
         return elementwise("complex", const(number.real, part, shape), const(number.imag, part))
+    return Node("const", (), () if shape == () else as_shape(shape, dtype), dtype, const_bits(value, dtype))
+
+
+def const_bits(value: Any, dtype: DType) -> int:
     bits = dtypes.to_bits(value, dtype)
     if dtype in dtypes.INTEGERS and dtypes.from_bits(bits, dtype) != int(value):
         raise OverflowError(f"Python integer {int(value)} out of bounds for {dtype}")
-    return Node("const", (), () if shape == () else as_shape(shape, dtype), dtype, bits)
+    return bits
 
 
 def empty(shape: Any, dtype: Any) -> Node:
