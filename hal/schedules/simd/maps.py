@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hal.base import sizes
-from hal.base.sizes import Axis, estimate
+from hal.base.sizes import Axis, Size, estimate
+from hal.fusion import expr
 from hal.fusion.expr import Expr, Tensor
 from hal.fusion.region import Stage
 from hal.kir.ir import Value
@@ -20,6 +21,7 @@ from hal.schedules.work import operations
 
 _TRANSPOSED_COST = 5
 _WIDEST_TRANSPOSE = 16
+_LINE, _AHEAD = 64, 4096  # bytes
 
 
 class Map(NamedTuple):
@@ -40,6 +42,7 @@ class Map(NamedTuple):
     def emit(self, k: KernelBuilder, box: Box, streamed: frozenset[Tensor] = frozenset()) -> None:
         stage, along, coverage = self.stage, self.along, Coverage(self.stage)
         outer = [axis for axis in stage.axes if axis not in (along, self.across)]
+        ahead = self._ahead(k.target)
         for where in loops.walk(k, outer, box, {}, stage.exprs):
             if along is None:
                 Point(k, where).store(stage.stores)
@@ -52,7 +55,23 @@ class Map(NamedTuple):
                 tiles = loops.vectors(k, axis, span, self.width, self.unroll)
                 for vector in itertools.chain.from_iterable(tiles):
                     point = Point(k, {**where, along: vector.at}, self.width, vector.mask, dict(known))
+                    for tensor, at in ahead:
+                        point.prefetch(tensor, at, 1)
                     point.store(stage.stores, streamed)
+
+    def _ahead(self, target: Target) -> list[tuple[Tensor, Size]]:
+        """The cache lines for a vector to prefetch. A processor's own prefetchers lose their stream at the
+        end of each row of a large matrix."""
+        if self.along is None or len(self.stage.axes) < 2:
+            return []
+        found: dict[Tensor, list[Size]] = {}
+        for x in self.stage.loads:
+            step, each = sizes.stride_of(x.at, self.along), x.attr.dtype.itemsize
+            is_large = 2 * estimate(x.attr.size) * each > target.cache_bytes[2]
+            if is_large and step in (1, 2) and not expr.indirections(x.at):
+                lines = range(0, estimate(step) * self.width * each, _LINE)
+                found.setdefault(x.attr, [x.at + (_AHEAD + line) // each for line in lines])
+        return [(tensor, at) for tensor, places in found.items() for at in places]
 
     def _emit_tiles(self, k: KernelBuilder, box: Box, where: Where, along: Axis, across: Axis) -> None:
         width, tiles = self.width, {x: k.private(x.dtype, self.width**2) for x in self.turned}
