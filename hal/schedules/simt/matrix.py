@@ -15,7 +15,7 @@ from hal.schedules.product import Product
 from hal.schedules.simt.fragments import multiply_add, position, sharers
 from hal.schedules.simt.lanes import LANES
 from hal.schedules.simt.slices import READ, Slices, TurnedSlices
-from hal.schedules.simt.tiles import Sums, Tile, runs_along_depth
+from hal.schedules.simt.tiles import Sums, Tile, prefetch, runs_along_depth
 
 _SUBGROUPS_DOWN = 2
 _FEW_SUMS = 16 << 10  # bytes; they leave a tile's lanes the registers for two slices at a time
@@ -106,6 +106,7 @@ class Matrix(NamedTuple):
                 operand.publish(buffer)
             k.barrier()
             fetch_next(tile.depth.start + (k.size(number) + 1) * steps)
+            prefetch(k, product, tile, self, tile.depth.start + k.size(number) * steps)
             for first, *others in slices:
                 columns = [other.read(buffer, edge, across, run) for other in others]
                 for i, parts in enumerate(first.read(buffer, top, down, m)):
