@@ -31,6 +31,7 @@ PEERS = {
     "cublas": "torch",
     "clblast": "pyopencl",
     "hal_cuda": "hal",
+    **dict.fromkeys(("hal_torch", "dynamo"), "torch"),
 }
 
 
@@ -88,6 +89,8 @@ def library(name: str) -> Library:
         "torch": _torch,
         "inductor": _inductor,
         "inductor_graphs": _inductor_graphs,
+        "hal_torch": _hal_torch,
+        "dynamo": _dynamo,
         "cudnn": lambda: _attention_backend("CUDNN_ATTENTION"),
         "flash": lambda: _attention_backend("FLASH_ATTENTION"),
         "jax": _jax,
@@ -259,6 +262,30 @@ def _inductor_graphs() -> Library:
         return run
 
     return replace(library("torch"), compile=compile)
+
+
+def _through_dynamo(backend: Function) -> Library:
+    import torch
+
+    torch._dynamo.config.recompile_limit = 256  # all rows count as one function
+    compile = functools.partial(torch.compile, backend=backend, fullgraph=True, dynamic=False)
+    return replace(library("torch"), compile=compile)
+
+
+def _hal_torch() -> Library:
+    import hal.dynamo
+
+    return _through_dynamo(hal.dynamo.backend)
+
+
+def _dynamo() -> Library:
+    """Its own cost for a call, which any backend pays: this one repeats its first results."""
+
+    def backend(graph: Function, examples: Sequence[Any]) -> Function:
+        results = graph(*examples)
+        return lambda *_: results
+
+    return _through_dynamo(backend)
 
 
 def _clblast() -> Library:

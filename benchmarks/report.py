@@ -13,6 +13,8 @@ from benchmarks.measure import Result
 from benchmarks.rows import Row, Table
 
 _LINE = "{:44}{:>10}{:>9}{:>10}  {:12}{:>10}{:>7}  {}"
+_ASIDE = "hal_torch", "dynamo"
+_NO_PEERS = "hal", *_ASIDE
 _GPU_LINE = "{:44}{:>10}{:>9}{:>9}{:>8}{:>8}  {:16}{:>10}{:>7}  {}"
 
 
@@ -47,7 +49,7 @@ def _duration(seconds: float) -> str:
 
 
 def _peers(result: Result) -> list[tuple[float, str]]:
-    return sorted((seconds, name) for name, seconds in result.seconds.items() if name != "hal")
+    return sorted((seconds, name) for name, seconds in result.seconds.items() if name not in _NO_PEERS)
 
 
 def ratio(result: Result) -> float:
@@ -59,7 +61,8 @@ def line(row: Row, result: Result) -> str:
     rate = f"{result.flops / ours / 1e9:.0f}" if result.flops else ""
     share = "" if result.limit is None else f"{result.limit / ours:.0%}"
     best = (peers[0][1], _duration(peers[0][0]), f"{ratio(result):.2f}") if peers else ("", "", "")
-    others = ", ".join(f"{name} {_duration(seconds)}" for seconds, name in peers[1:])
+    aside = [(result.seconds[name], name) for name in _ASIDE if name in result.seconds]
+    others = ", ".join(f"{name} {_duration(seconds)}" for seconds, name in peers[1:] + aside)
     if on_gpu():
         rate = f"{result.flops / ours / 1e12:.1f}" if result.flops else ""
         moved = f"{result.nbytes / ours / 1e9:.1f}" if result.nbytes else ""
@@ -76,6 +79,10 @@ def summary(table: Table, results: Sequence[Result]) -> Iterator[str]:
         yield f"Shares of the copy rate in {len(shares)} rows: {min(shares):.0%} to {max(shares):.0%}"
     ratios = [ratio(result) for result in results if _peers(result)]
     yield from _spread("Ratios", ratios)
+    through = [result for result in results if "hal_torch" in result.seconds and _peers(result)]
+    own = [x.seconds["hal_torch"] - x.seconds.get("dynamo", 0) for x in through]
+    ratios = [_peers(result)[0][0] / seconds for result, seconds in zip(through, own)]
+    yield from _spread("Through torch.compile, without Dynamo's own cost, ratios", ratios)
     for peer in table.peers if table.suite == "attention" else ():
         times = [result.seconds for result in results if peer in result.seconds]
         yield from _spread(f"Against {peer}, ratios", [seconds[peer] / seconds["hal"] for seconds in times])

@@ -83,7 +83,7 @@ _CPU_GEMMS = (
 _CPU_MODELS = (Row("minilm", (128, 1)), Row("minilm", (128, 8)))
 
 _CPU = (
-    Table("graphs", "Fused graphs", ("torch", "inductor", "jax"), _CPU_GRAPHS),
+    Table("graphs", "Fused graphs", ("torch", "inductor", "jax", "hal_torch", "dynamo"), _CPU_GRAPHS),
     Table("gemm", "GEMM, float32, [batch x] M x N x K", ("numpy", "torch", "jax"), _CPU_GEMMS),
     Table("gemm", "GEMM, bfloat16", ("torch",), (Row("gemm", (2048, 2048, 2048), "bfloat16"),)),
     Table("latency", "A tiny call, with its wait", ("jax",), (Row("tiny_call", (16,)),)),
@@ -146,7 +146,7 @@ def _cuda() -> list[Table]:
     decoding = "One-token attention, keys x batch x heads x key heads x head size"
     transfers = Row("upload", (2**26,)), Row("download", (2**26,))
     return [
-        *_gpu_graphs("torch", "inductor", "inductor_graphs", "jax"),
+        *_gpu_graphs("torch", "inductor", "inductor_graphs", "jax", "hal_torch"),
         *(Table("gemm", f"GEMM, {d}, [batch x] M x N x K", ("torch",), rows) for d, rows in gemms.items()),
         Table(
             "gemm",
