@@ -123,6 +123,30 @@ def test_memory_is_shared_or_uploaded_once_and_then_freed():
     assert hal.metrics().bytes_in_use <= before.bytes_in_use
 
 
+def test_a_dropped_function_frees_its_constants():
+    gc.collect()
+    key, before = jax.random.key(0), hal.metrics().bytes_in_use
+    weight = np.ones((300, 300), "float32")
+    with jax.checking_leaks():
+        f = hal.jax.jit(lambda x: (x @ weight).sum() + jax.random.uniform(key))
+        assert_same(f(np.zeros(300)), jax.random.uniform(key))
+    assert hal.metrics().bytes_in_use >= before + weight.nbytes
+    del f
+    gc.collect()
+    assert hal.metrics().bytes_in_use < before + weight.nbytes
+
+
+def test_sharing_through_dlpack_as_on_a_gpu(monkeypatch):
+    if hal.device().info.dlpack != normal(1).__dlpack_device__():
+        pytest.skip("JAX's arrays are not on hal's device")
+    monkeypatch.setattr(hal.jax.arrays, "_HOST", None)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    arrays = [normal(3, 1, 4), normal(5, dtype="bfloat16"), normal(2) > 0, normal(), normal(0, 2)]
+    before = hal.metrics().transfers
+    check(lambda arrays: [jnp.flip(x) for x in arrays], arrays)
+    assert hal.metrics().transfers == before
+
+
 def test_a_deleted_argument_raises():
     f, x = hal.jax.jit(jnp.sin), normal(3)
     f(x)

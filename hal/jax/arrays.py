@@ -58,7 +58,8 @@ class Memory:
 
     def keep(self, x: Any, dtype: DType) -> Buffer:
         """A buffer for a constant. Only JAX's own arrays are sure to stay as they are."""
-        return self.read(x, dtype) if isinstance(x, jax.Array) else self.device.upload(_dense(x, dtype))
+        with jax.ensure_compile_time_eval():
+            return self.read(x, dtype) if isinstance(x, jax.Array) else self.device.upload(_dense(x, dtype))
 
     def give(self, buffers: Sequence[Buffer]) -> list[Any]:
         """JAX arrays for new buffers, which nothing writes to again."""
