@@ -123,14 +123,17 @@ def test_memory_is_shared_or_uploaded_once_and_then_freed():
     assert hal.metrics().bytes_in_use <= before.bytes_in_use
 
 
-def test_a_dropped_function_frees_its_constants():
+def test_constants_are_held_once_and_freed_with_the_function():
     gc.collect()
     key, before = jax.random.key(0), hal.metrics().bytes_in_use
     weight = np.ones((300, 300), "float32")
     with jax.checking_leaks():
         f = hal.jax.jit(lambda x: (x @ weight).sum() + jax.random.uniform(key))
-        assert_same(f(np.zeros(300)), jax.random.uniform(key))
-    assert hal.metrics().bytes_in_use >= before + weight.nbytes
+        held = []
+        for n in range(8, 14):
+            assert_same(f(np.zeros((n, 300))), jax.random.uniform(key))
+            held.append(hal.metrics().bytes_in_use - before)
+    assert weight.nbytes <= held[-1] < held[1] + weight.nbytes
     del f
     gc.collect()
     assert hal.metrics().bytes_in_use < before + weight.nbytes

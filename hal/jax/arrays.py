@@ -1,5 +1,6 @@
 """Moves arrays between JAX and a hal device, with no copy where both can reach the memory."""
 
+import hashlib
 import weakref
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -29,10 +30,13 @@ def is_key(x: Any) -> bool:
 
 
 class Memory:
+    """The arrays of one function."""
+
     def __init__(self, device: Device) -> None:
         self.device = device
         self._on_host = device.info.dlpack == _HOST
         self._shared = not self._on_host and _jax_reaches(device)
+        self._kept: dict[Any, tuple[Any, Buffer]] = {}
 
     def read(self, x: Any, dtype: DType) -> Buffer:
         """A buffer for an argument, which is good until the call returns."""
@@ -57,9 +61,17 @@ class Memory:
         return known[1] if known and not x.is_deleted() else self._remember(x, self.device.upload(x))
 
     def keep(self, x: Any, dtype: DType) -> Buffer:
-        """A buffer for a constant. Only JAX's own arrays are sure to stay as they are."""
-        with jax.ensure_compile_time_eval():
-            return self.read(x, dtype) if isinstance(x, jax.Array) else self.device.upload(_dense(x, dtype))
+        """A buffer for a constant, the same for each trace. Only JAX's own arrays are sure not to change."""
+        if isinstance(x, jax.Array):
+            if id(x) not in self._kept:
+                with jax.ensure_compile_time_eval():
+                    self._kept[id(x)] = x, self.read(x, dtype)
+            return self._kept[id(x)][1]
+        values = _dense(x, dtype)
+        key = values.shape, dtype, hashlib.sha256(values.reshape(-1).view(np.uint8)).digest()
+        if key not in self._kept:
+            self._kept[key] = None, self.device.upload(values)
+        return self._kept[key][1]
 
     def give(self, buffers: Sequence[Buffer]) -> list[Any]:
         """JAX arrays for new buffers, which nothing writes to again."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -25,11 +27,18 @@ _tracing = contextvars.ContextVar("tracing", default=False)
 
 
 @jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Position:
+    """What JAX caches for a signature. The compiled function itself would outlive its owner there."""
+
+    index: int
+
+
 class _Compiled:
     """A function for one signature. `traced` has the positions of the leaves that are not static."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Any, device: Device | str | None, templates: Templates
+        self, function: Callable[..., Any], arguments: Any, memory: Memory, templates: Templates
     ) -> None:
         leaves, tree = jax.tree.flatten(arguments)
         self.traced = [i for i, x in enumerate(leaves) if isinstance(x, jax.core.Tracer)]
@@ -41,7 +50,7 @@ class _Compiled:
             args, kwargs = jax.tree.unflatten(tree, [known.get(i, x) for i, x in enumerate(statics)])
             return function(*args, **kwargs)
 
-        self.flat, self.device = flat, device
+        self._flat, self._memory = flat, memory
         counters.traces += 1
         token = _tracing.set(True)
         try:
@@ -49,8 +58,7 @@ class _Compiled:
         finally:
             _tracing.reset(token)
         inputs, outputs = _lower(jaxpr, getattr(function, "__name__", "the function"))
-        self._memory = Memory(discovery.device(device))
-        self._program = Program(inputs, outputs, self._memory, templates)
+        self._program = Program(inputs, outputs, memory, templates)
         self._dtypes, self._tree = [x.dtype for x in inputs], jax.tree.structure(shapes)
         self._special = [
             (i, x) for i, x in enumerate(jaxpr.out_avals) if is_key(x) or x.dtype == jax.dtypes.float0
@@ -73,9 +81,9 @@ class _Compiled:
     @functools.cached_property
     def differentiable(self) -> Callable[..., Any]:
         """For `jax.grad` from outside: the forward and the backward pass are hal functions too."""
-        function = jax.custom_vjp(self.run)
-        forward = jit(lambda *values: jax.vjp(self.flat, *values), device=self.device)
-        function.defvjp(forward, jit(lambda pullback, cotangent: pullback(cotangent), device=self.device))
+        function, device = jax.custom_vjp(self.run), self._memory.device
+        forward = jit(lambda *values: jax.vjp(self._flat, *values), device=device)
+        function.defvjp(forward, jit(lambda pullback, cotangent: pullback(cotangent), device=device))
         return function
 
 
@@ -111,11 +119,14 @@ def jit(
         return functools.partial(jit, device=device, **statics)
     if not callable(function):
         raise TypeError(f"hal.jax.jit takes a function, not {type(function).__name__}")
-    templates = Templates()
+    templates, known, numbers = Templates(), dict[int, _Compiled](), itertools.count()
+    memory = functools.cache(lambda: Memory(discovery.device(device)))
 
     @functools.wraps(function, updated=())
-    def compile(*args: Any, **kwargs: Any) -> _Compiled:
-        return _Compiled(function, (args, kwargs), device, templates)
+    def compile(*args: Any, **kwargs: Any) -> _Position:
+        index = next(numbers)
+        known[index] = _Compiled(function, (args, kwargs), memory(), templates)
+        return _Position(index)
 
     # JAX's own cache knows all that a trace depends on. The result has no arrays, so XLA computes nothing.
     find = jax.jit(compile, **statics)
@@ -124,7 +135,7 @@ def jit(
     def jitted(*args: Any, **kwargs: Any) -> Any:
         if _tracing.get():
             return function(*args, **kwargs)
-        compiled, leaves = find(*args, **kwargs), jax.tree.leaves((args, kwargs))
+        compiled, leaves = known[find(*args, **kwargs).index], jax.tree.leaves((args, kwargs))
         values = [leaves[i] for i in compiled.traced]
         outer = any(isinstance(x, jax.core.Tracer) for x in values)
         return compiled.differentiable(*values) if outer else compiled.run(*values)

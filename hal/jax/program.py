@@ -15,6 +15,7 @@ from hal.base.locks import fork_safe_lock
 from hal.graph.node import SOURCES, VIEWS, Node, ordered
 from hal.jax.arrays import Memory
 from hal.lazy.templates import Templates, record
+from hal.lazy.trace import prepare
 from hal.runtime.buffer import Buffer
 
 Body = Callable[..., Sequence[Node]]
@@ -90,12 +91,13 @@ class _Executable:
         recording = record(list(new.values()), [new[x] for x in targets], frozen, {}, donated)
         with _lock:
             self._plan, self._scalars = program.templates.plan(recording, program.memory.device)
+        self._frozen = [program.constants[x] for x in self.sources if x in program.constants]
         self._prepared: list[Buffer] | None = None
 
     def run(self, buffers: list[Buffer]) -> list[Buffer]:
         plan = self._plan
         if self._prepared is None:
-            self._prepared = plan.prepare(buffers)
+            self._prepared = prepare(plan, buffers, self._frozen)
         return plan.run(buffers, self._prepared, self._scalars, plan.device.queue)
 
 
@@ -130,10 +132,9 @@ class Program:
     ) -> None:
         self.memory, self.templates, self._inputs = memory, templates, inputs
         nodes = _between(set(inputs), outputs)
-        leaves = [x for x in nodes if isinstance(x.attr, _Constant)]
-        distinct = {id(x.attr.values): x for x in leaves}
-        buffers = {key: memory.keep(x.attr.values, x.dtype) for key, x in distinct.items()}
-        self.constants = {x: buffers[id(x.attr.values)] for x in leaves}
+        self.constants = {
+            x: memory.keep(x.attr.values, x.dtype) for x in nodes if isinstance(x.attr, _Constant)
+        }
         known = {*inputs, *self.constants}
         self._steps: list[_Executable | _Loop] = []
         for step in (node for node in nodes if node.op == "repeat"):

@@ -99,6 +99,16 @@ class _Prepared(list[Buffer]):
 _prepared: weakref.WeakValueDictionary[Any, _Prepared] = weakref.WeakValueDictionary()
 
 
+def prepare(plan: Plan, inputs: Sequence[Buffer], frozen: Collection[Buffer]) -> list[Buffer]:
+    """`plan.prepare`, once for all the plans of a program, for as long as someone keeps the result."""
+    key = (plan.program, *map(id, frozen))
+    prepared = _prepared.get(key)
+    if prepared is None:
+        prepared = _prepared[key] = _Prepared(plan.prepare(inputs))
+        prepared.frozen = list(frozen)
+    return prepared
+
+
 def recorded(
     trace: Trace, donated: Collection[int], shared: Collection[Source]
 ) -> tuple[Recording, list[Source]]:
@@ -160,7 +170,7 @@ class Compiled:
         }
         for captured in self.frozen:
             storage.watch(captured, self)
-        self.prepared: _Prepared | None = None
+        self.prepared: list[Buffer] | None = None
 
     def applies(self, leaves: Sequence[Any]) -> bool:
         if any(storage.is_shared(s) != shared for s, shared in self._targets):
@@ -197,7 +207,7 @@ class Compiled:
             storage.unwatch(owners[i])
         inputs = [storage.finished(owner) for owner in owners]
         if self.prepared is None:
-            self.prepared = self._prepare(inputs)
+            self.prepared = prepare(plan, inputs, self.frozen.values())
         if plan.overwritten:
             raise_faults(inputs)
 
@@ -212,14 +222,6 @@ class Compiled:
                     storage.give_up(owners[taken])
 
         return plan.run(inputs, self.prepared, scalars, self.device.queue, commit)
-
-    def _prepare(self, inputs: Sequence[Buffer]) -> _Prepared:
-        key = (self.plan.program, *map(id, self.frozen.values()))
-        prepared = _prepared.get(key)
-        if prepared is None:
-            prepared = _prepared[key] = _Prepared(self.plan.prepare(inputs))
-            prepared.frozen = list(self.frozen.values())
-        return prepared
 
 
 def _storage_of(source: Source, leaves: Sequence[Any]) -> Storage:
