@@ -35,9 +35,14 @@ def assert_same(got, want, tolerance=1e-5):
         assert tolerance or (np.signbit(a.real) == np.signbit(b.real))[a == 0].all(), label
 
 
+def reference(function, *arguments):
+    """On JAX's CPU, since its GPU has TF32 and other special values."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        return jax.jit(function)(*arguments)
+
+
 def check(function, *arguments, tolerance=1e-5):
-    with jax.default_matmul_precision("highest"):  # on a GPU, JAX would use TF32
-        assert_same(hal.jax.jit(function)(*arguments), jax.jit(function)(*arguments), tolerance)
+    assert_same(hal.jax.jit(function)(*arguments), reference(function, *arguments), tolerance)
 
 
 def applied(names, *operands):

@@ -13,7 +13,7 @@ from jax import lax  # noqa: E402
 from jax import numpy as jnp  # noqa: E402
 
 import hal.jax  # noqa: E402
-from tests.jax_cases import CASES, assert_same, check, normal  # noqa: E402
+from tests.jax_cases import CASES, assert_same, check, normal, reference  # noqa: E402
 
 
 def layer_norm(x):
@@ -76,6 +76,9 @@ def test_pytrees_static_arguments_and_the_cache():
 def test_settings_are_part_of_the_signature():
     f = hal.jax.jit(lambda x: x / 3)
     assert f(1).dtype == "float32"
+    before = hal.metrics().traces
+    with jax.disable_jit():
+        assert (f(jnp.full(2, 6)).tolist(), hal.metrics().traces) == ([2, 2], before)
     with jax.enable_x64(True):
         assert f(1).item() == pytest.approx(1 / 3, abs=1e-16)
 
@@ -95,7 +98,7 @@ def test_new_shapes_stop_compiling():
 
 def test_arguments_of_any_layout_and_captured_arrays():
     captured, weight = np.arange(12, dtype="float32").reshape(4, 3), normal(3, 5)
-    want = (captured[::-1] + captured) @ weight
+    want = (captured[::-1] + captured) @ np.asarray(weight)
     f = hal.jax.jit(lambda x: (x + captured) @ weight)
     unaligned = np.frombuffer(b"?" + captured[::-1].tobytes(), "float32", offset=1).reshape(4, 3)
     given = [captured.copy()[::-1], np.asfortranarray(captured[::-1]), unaligned]
@@ -223,9 +226,9 @@ def test_branches_and_loops_inside_each_other():
             lax.switch(n - 1, [jnp.sin, lambda x: x, lambda x: lax.cond(x[0] > 0, jnp.exp, jnp.cos, x)], x),
         ]
 
-    ours, theirs, x = hal.jax.jit(f), jax.jit(f), normal(4)
+    ours, x = hal.jax.jit(f), normal(4)
     for n in (0, 2, 7):
-        assert_same(ours(n, x), theirs(n, x))
+        assert_same(ours(n, x), reference(f, n, x))
     assert_same(x, normal(4))
 
 

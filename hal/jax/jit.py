@@ -133,7 +133,7 @@ def jit(
 
     @functools.wraps(function, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        if _tracing.get():
+        if _tracing.get() or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return function(*args, **kwargs)
         compiled, leaves = known[find(*args, **kwargs).index], jax.tree.leaves((args, kwargs))
         values = [leaves[i] for i in compiled.traced]
