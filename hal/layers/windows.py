@@ -29,6 +29,19 @@ def conv_transpose(
         raise ValueError(f"a weight of shape {weight.shape} in {groups} groups doesn't fit x of {x.shape}")
     channels, outputs, *window = weight.shape
     extras = output_padding or [0] * len(window)
+    if max(steps) > 1 and all(
+        step == 1 or (gap == 1 and n % step == 0)
+        for n, step, gap in zip(window, steps, dilations, strict=True)
+    ):
+        whole = _by_phases(x, weight, steps, dilations, groups)
+        return ops.pad(
+            whole,
+            [
+                (0, 0),
+                (0, 0),
+                *((-before, extra - after) for (before, after), extra in zip(padding, extras, strict=True)),
+            ],
+        )
     widths = [
         (gap * (n - 1) - before, gap * (n - 1) - after + extra)
         for n, gap, (before, after), extra in zip(window, dilations, padding, extras, strict=True)
@@ -37,6 +50,20 @@ def conv_transpose(
     weight = ops.transpose(weight, (0, 2, 1, *range(3, weight.ndim)))
     weight = ops.reshape(weight, (groups * outputs, channels // groups, *window))
     return ops.conv(x, weight, [1] * len(window), widths, dilations, groups, steps)
+
+
+def _by_phases(x: Node, weight: Node, steps: Sequence[int], dilations: Sequence[int], groups: int) -> Node:
+    """Without padding. Each position within a step is a channel of its own, so no zeros are multiplied."""
+    (channels, outputs, *window), rank = weight.shape, len(steps)
+    taps = [n // step for n, step in zip(window, steps)]
+    weight = ops.reshape(weight, (channels, outputs, *(n for pair in zip(taps, steps) for n in pair)))
+    weight = ops.transpose(weight, (0, 1, *range(3, weight.ndim, 2), *range(2, weight.ndim, 2)))
+    weight = ops.reshape(weight, (channels, outputs * math.prod(steps), *taps))
+    y = conv_transpose(x, weight, [1] * rank, [(0, 0)] * rank, dilations, groups)
+    batch, counts = x.shape[0], y.shape[2:]
+    y = ops.reshape(y, (batch, groups * outputs, *steps, *counts))
+    y = ops.transpose(y, (0, 1, *(axis for i in range(2, 2 + rank) for axis in (i + rank, i))))
+    return ops.reshape(y, (batch, groups * outputs, *(n * step for n, step in zip(counts, steps))))
 
 
 class Pooling(NamedTuple):
