@@ -15,6 +15,7 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
@@ -53,13 +54,26 @@ def _compare(expected, results, case):
             Runner.assert_similar_outputs([wanted], [result], case.rtol, case.atol)
 
 
-def outcome(name):
+def _recast(model, inputs, form):
+    """The model and its feeds, with every axis dynamic, or with all inputs but the first as weights."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    feeds = {info.name: x for info, x in zip(model.graph.input, inputs, strict=True)}
+    for i, info in enumerate(model.graph.input):
+        if form == "dynamic":
+            for j, axis in enumerate(info.type.tensor_type.shape.dim):
+                axis.dim_param = f"axis_{i}_{j}"
+        elif form == "weights" and i and info.type.HasField("tensor_type"):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(feeds.pop(info.name)), info.name))
+    return model, feeds
+
+
+def outcome(name, form="given"):
     """("passed", "refused" or "failed"; the details)"""
     case = cases()[name]
     try:
-        prepared = hal.onnx.backend.prepare(case.model)
         for inputs, expected in case.data_sets:
-            _compare(_arrays(expected), prepared.run(_arrays(inputs)), case)
+            model, feeds = _recast(case.model, _arrays(inputs), form)
+            _compare(_arrays(expected), hal.onnx.backend.prepare(model).run(feeds), case)
     except hal.onnx.UnsupportedError as error:
         if error.missing and all(_is_used(missing, case.model) for missing in error.missing):
             return "refused", error.missing
@@ -69,14 +83,15 @@ def outcome(name):
     return "passed", ()
 
 
-def _outcomes(names):
-    return [(name, *outcome(name)) for name in names]
+def _outcomes(form, names):
+    return [(name, *outcome(name, form)) for name in names]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="such as 'test_conv*'; by default, all")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 8))
+    parser.add_argument("--form", choices=["given", "dynamic", "weights"], default="given", help=_recast.__doc__)
     arguments = parser.parse_args()
     start, patterns = time.monotonic(), arguments.patterns or ["*"]
     names = sorted(name for name in cases() if any(fnmatch.fnmatch(name, x) for x in patterns))
@@ -84,7 +99,7 @@ def main():
     # Neighbours often compile to the same code, which one process then finds in its cache.
     batches = [names[i : i + 16] for i in range(0, len(names), 16)]
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-        for results in pool.map(_outcomes, batches):
+        for results in pool.map(functools.partial(_outcomes, arguments.form), batches):
             for name, kind, details in results:
                 counts[kind] += 1
                 if kind == "failed":

@@ -153,9 +153,7 @@ def evaluated(node: Node, values: Values) -> list[int] | None:
 
 def as_node(value: Known, dtype: DType) -> Node:
     if not any(isinstance(x, Poly) for x in value.flat):
-        array = value.astype(dtype)
-        is_uniform = array.size and array.tobytes() == array.flat[0].tobytes() * array.size
-        return ops.const(value.flat[0], dtype, value.shape) if is_uniform else constant(array)
+        return constant(value.astype(dtype))
     pieces = [ops.size_value(x, dtype) if isinstance(x, Poly) else ops.const(x, dtype) for x in value.flat]
     return (
         ops.reshape(ops.concat([ops.reshape(x, 1) for x in pieces]), value.shape) if value.ndim else pieces[0]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hal.base import sizes
-from hal.base.sizes import Poly, Symbol
+from hal.base.sizes import Poly
+from hal.graph.control import with_bodies
 from hal.compiler.plan import Plan
 from hal.compiler.program import Program
 from hal.compiler.variants import Variants
@@ -55,11 +56,10 @@ class Stage:
 
     def _computation(self, outputs: list[Node], symbols: Symbols) -> Computation:
         sources: dict[str, dict[Any, Node]] = {"input": {}, "scalar": {}}
-        used: set[Any] = set()
 
         def settled(node: Node, inputs: list[Node]) -> Node:
             shape, others = (tuple(map(symbols.simplified, part)) for part in (node.shape, node.sizes))
-            used.update(*map(sizes.leaves, shape + others))
+
             if (found := sources.get(node.op)) is not None:
                 return found.setdefault(node.attr, Node(node.op, (), shape, node.dtype, len(found)))
             return Node(node.op, tuple(inputs), shape, node.dtype, node.attr, others)
@@ -70,7 +70,8 @@ class Stage:
         self._from_state = [(i, x) for i, x in enumerate(inputs) if isinstance(x, int)]
         self._generators = list(scalars)
         frozen = frozenset(itertools.compress(itertools.count(), (isinstance(x, Weight) for x in inputs)))
-        order: tuple[Symbol, ...] = tuple(symbol for symbol in symbols.values if symbol in used)
+        used = {x for node in with_bodies(results) for n in node.shape + node.sizes for x in sizes.leaves(n)}
+        order = tuple(symbol for symbol in symbols.values if symbol in used)
         return Computation(tuple(inputs.values()), results, order, tuple(scalars.values()), frozen)
 
     def _plan(self, variants: Variants, values: Values) -> Plan:

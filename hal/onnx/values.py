@@ -15,6 +15,7 @@ from hal.runtime.buffer import Buffer, combined_faults
 from hal.runtime.device import Device
 
 SMALL = 64  # elements: a tensor of so few may describe a shape, and is worth knowing on the host
+_MOST_COMPARED = 1 << 16  # elements, up to which a constant that repeats one value is found out
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ class Weight:
 
 def constant(array: NDArray[Any]) -> Node:
     dtype = dtypes.as_dtype(array.dtype)
-    if array.size == 1 and dtype not in dtypes.COMPLEX:
-        return ops.const(array.item(), dtype, array.shape)
+    if 0 < array.size <= _MOST_COMPARED and dtype not in dtypes.COMPLEX:
+        first = array.ravel()[:1]
+        if array.tobytes() == first.tobytes() * array.size:
+            return ops.const(first.item(), dtype, array.shape)
     return Node("input", (), array.shape, dtype, Weight(array))
 
 

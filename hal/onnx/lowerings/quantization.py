@@ -3,7 +3,7 @@
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from hal.base import dtypes, sizes
-from hal.base.dtypes import float32, int32, uint8
+from hal.base.dtypes import DType, float32, int8, int32, uint8
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
@@ -77,14 +77,35 @@ def _levels(x: Node, zero_point: Node | None, axis: int) -> Node:
     return sub(wide, like(_on_axis(zero_point, x, axis), wide)) if zero_point is not None else wide
 
 
+def _signed(x: Node | None, dtype: DType) -> Node:
+    """8-bit codes or their zero point, shifted to fit an int8, as int32."""
+    x = ops.const(0, dtype) if x is None else x
+    return ops.cast(ops.bitcast(elementwise("xor", x, 128), int8) if x.dtype == uint8 else x, int32)
+
+
+def _is_zero(zero_point: Node | None, dtype: DType) -> bool:
+    """Whether `_signed` evidently makes 0 of it."""
+    zero_point = ops.const(0, dtype) if zero_point is None else zero_point
+    return zero_point.op == "const" and zero_point.attr == (128 if dtype == uint8 else 0)
+
+
 @lowers("MatMulInteger")
 def integer_matmul(
     site: Site, a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None
 ) -> Node:
-    a, b = _levels(a, a_zero, -2), _levels(b, b_zero, -1)
-    return (
-        matmul(site, a, b) if a.dtype == b.dtype else matmul(site, ops.cast(a, float32), ops.cast(b, float32))
-    )
+    """The zero points are taken off afterwards, so that the product can use 8-bit instructions."""
+    if min(a.ndim, b.ndim) < 2 or not {a.dtype, b.dtype} <= {int8, uint8}:
+        a, b = _levels(a, a_zero, -2), _levels(b, b_zero, -1)
+        return matmul(site, *(x if a.dtype == b.dtype else ops.cast(x, float32) for x in (a, b)))
+    left, right = _signed(a, a.dtype), _signed(b, b.dtype)
+    left_zero = _on_axis(_signed(a_zero, a.dtype), a, -2)
+    y = matmul(site, left, right)
+    if not _is_zero(a_zero, a.dtype):
+        y = sub(y, mul(left_zero, ops.reduce("add", right, -2, keepdims=True)))
+    if not _is_zero(b_zero, b.dtype):
+        rows = ops.reduce("add", sub(left, left_zero), -1, keepdims=True)
+        y = sub(y, mul(rows, _on_axis(_signed(b_zero, b.dtype), b, -1)))
+    return y
 
 
 @lowers("ConvInteger")

@@ -101,11 +101,8 @@ def log(site: Site, x: Node) -> Node:
     return elementwise("log", x)
 
 
-def _softmax(x: Node, axis: int) -> Node:
-    """float16 is rounded where the standard's definition rounds it, unless the sum could overflow."""
-    extent = x.shape[axis]
-    if x.dtype != dtypes.float16 or not isinstance(extent, int) or extent > 65504:
-        return activations.softmax(x, axis)
+def _half_softmax(x: Node, axis: int) -> Node:
+    """Rounded where the standard's definition rounds it."""
     weights = widen(like(elementwise("exp", activations.below_peak(widen(x), axis)), x))
     return like(div(weights, widen(like(ops.reduce("add", weights, axis, keepdims=True), x))), x)
 
@@ -121,7 +118,7 @@ def _hardmax(x: Node, axis: int) -> Node:
 
 
 _OVER_AN_AXIS: dict[str, Callable[[Node, int], Node]] = {
-    "Softmax": _softmax,
+    "Softmax": activations.softmax,
     "LogSoftmax": _log_softmax,
     "Hardmax": _hardmax,
 }
@@ -130,6 +127,8 @@ _OVER_AN_AXIS: dict[str, Callable[[Node, int], Node]] = {
 @lowers(*_OVER_AN_AXIS)
 def softmax(site: Site, x: Node) -> Node:
     function, axis = _OVER_AN_AXIS[site.type], as_axis(site["axis"], x.ndim)
-    if site.version >= 13 or sizes.product(x.shape[axis + 1 :]) == 1:
-        return function(x, axis)
-    return ops.reshape(function(flattened(x, axis), 1), x.shape)  # it used to take all later axes too
+    is_plain = site.version >= 13 or sizes.product(x.shape[axis + 1 :]) == 1  # it used to take later axes too
+    y, axis = (x, axis) if is_plain else (flattened(x, axis), 1)
+    if site.type == "Softmax" and x.dtype == dtypes.float16 and site.symbols.at_least(65504, y.shape[axis]):
+        function = _half_softmax  # whose sum can't overflow
+    return ops.reshape(function(y, axis), x.shape)
