@@ -63,3 +63,13 @@ def test_grid_sample(mode):
 def test_top_k_keeps_ties_in_order():
     values, positions = run(lambda x: axes.top_k(x, 3), np.array([[1, 5, 2, 5, 2]], "int32"))
     assert values.tolist() == [[5, 5, 2]] and positions.tolist() == [[1, 3, 2]]
+
+
+@pytest.mark.parametrize(("window", "steps", "gaps"), [((4, 6), (2, 3), (1, 1)), ((3, 2), (1, 2), (2, 1))])
+def test_a_transposed_convolution_whose_steps_divide_its_window(window, steps, gaps):
+    x, weight = rng.random((2, 4, 3, 5)), rng.random((4, 3, *window))
+    (y,) = run(
+        lambda x, w: [windows.conv_transpose(x, w, steps, [(1, 1), (0, 0)], gaps, 2, (0, 1))], x, weight
+    )
+    expected = F.conv_transpose2d(*map(torch.from_numpy, (x, weight)), None, steps, (1, 0), (0, 1), 2, gaps)
+    np.testing.assert_allclose(y, expected, strict=True)

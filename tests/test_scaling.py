@@ -54,3 +54,19 @@ def test_a_long_chain_of_writes():
     for i in range(1, 3000):
         x[i] = x[i - 1] + 2
     assert x.tolist() == list(range(0, 6000, 2))
+
+
+def test_a_new_size_takes_work_in_proportion_to_the_launches():
+    def calls_for_a_new_size(layers):
+        g, device = hal.Graph(), hal.device()
+        y = g.take(g.input((9,), "f4"), g.input((g.symbol("n"),), "i8"))
+        for _ in range(layers):
+            g.output(y := g.scan("max", g.add(y, 1), 0))
+        executable, table = hal.compile(g), device.upload(np.arange(9, dtype="f4"))
+        executable.run(table, device.upload(np.arange(5)))
+        with cProfile.Profile() as profile:
+            results = executable.run(table, device.upload(np.arange(6)))
+        assert results[-1].numpy().tolist() == list(range(layers, layers + 6))
+        return pstats.Stats(profile).total_calls
+
+    assert calls_for_a_new_size(160) < 4.4 * calls_for_a_new_size(40)

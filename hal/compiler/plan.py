@@ -17,7 +17,6 @@ from hal.compiler.launches import Step
 from hal.compiler.program import Program, nbytes_of
 from hal.fusion.expr import Expr, Tensor
 from hal.graph.computation import Computation
-from hal.graph.node import ordered
 from hal.kir.ir import Type
 from hal.runtime.buffer import Buffer, Fault, combined_faults, entangled
 from hal.runtime.device import Device
@@ -46,7 +45,6 @@ class Plan:
         # For each output: the position of the input that it replaces, or the shape and dtype to allocate.
         self.outputs = [positions.get(tensor, spec) for tensor, spec in zip(fused.outputs, specs)]
         self.overwritten = [output for output in self.outputs if isinstance(output, int)]
-        self._needs = _inputs_needed(computation)
         self._slots = {tensor: Slot(1 + i) for tensor, i in positions.items()}
         # Prepared tensors share buffers, which are large enough for huge pages where they are not.
         self._prepared_bytes: list[int] = []
@@ -77,9 +75,9 @@ class Plan:
         if len(runs) > _MOST_LAUNCHES:
             raise LaunchError(f"with its loops counted out, the graph has over {_MOST_LAUNCHES:,} launches")
         nbytes: dict[Tensor, int] = {}  # the most, since a size may follow the counter of a loop
-        for step, values in runs:
+        for step, value in runs:
             for tensor in step.tensors:
-                nbytes[tensor] = max(sizes.evaluate(nbytes_of(tensor), values), nbytes.get(tensor, 0))
+                nbytes[tensor] = max(value(tensor.size) * tensor.dtype.itemsize, nbytes.get(tensor, 0))
         for block in blocks:
             slots.update(dict.fromkeys(block, Slot(0, arena)))
             arena += -(-max(nbytes.get(tensor, 0) for tensor in block) // _ALIGNMENT) * _ALIGNMENT
@@ -95,8 +93,7 @@ class Plan:
             return slots[arg] if isinstance(arg, Tensor) else value(arg) % (1 << 64)
 
         launches, work = list[Launch](), 0
-        for step, values in runs:
-            value = functools.partial(sizes.evaluate, values=values)
+        for step, value in runs:
             work += value(step.work)
             x, y, z = map(value, (*step.code.grid, 1, 1)[:3])
             shared, args = value(step.code.shared_bytes), tuple([argument(x, value) for x in step.args])
@@ -164,9 +161,11 @@ class Plan:
 
     def _pass_on_faults(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         fused = self.program.fused
-        if fused.messages or any(buffer.faults for buffer in inputs):
+        inherits = any(buffer.faults for buffer in inputs)
+        if fused.messages or inherits:
             faults = [Fault(*pair) for pair in zip(outputs[len(fused.checks) :], fused.messages)]
-            inherited = [[f for i in needs for f in inputs[i].faults] for needs in self._needs()]
+            needs = self.program.inputs_needed if inherits else [()] * len(fused.checks)
+            inherited = [[f for i in positions for f in inputs[i].faults] for positions in needs]
             for buffer, checks, earlier in zip(outputs, fused.checks, inherited):
                 buffer.faults = combined_faults([*earlier, *(faults[i] for i in sorted(checks))])
 
@@ -190,22 +189,16 @@ class Plan:
 
 def _unrolled(
     steps: Sequence[Step], values: Mapping[Symbol, int], depth: int = 0
-) -> Iterator[tuple[Step, Mapping[Symbol, int]]]:
-    """Each launch in order, with the values of the symbols and of the counters of the loops around it."""
+) -> Iterator[tuple[Step, Callable[[Size], int]]]:
+    """Each launch in order, with what evaluates its sizes, given the counters of the loops around it."""
+    value = functools.cache(functools.partial(sizes.evaluate, values=values))  # layers repeat their sizes
     for loops, run in itertools.groupby(steps, lambda step: step.loops[depth : depth + 1]):
         inside = list(run)
         if not loops:
-            yield from ((step, values) for step in inside)
+            yield from ((step, value) for step in inside)
             continue
         for i in range(sizes.evaluate(loops[0].runs, values)):
             yield from _unrolled(inside, {**values, loops[0].counter: i + 1}, depth + 1)
-
-
-def _inputs_needed(computation: Computation) -> Callable[[], list[set[int]]]:
-    """The positions of the inputs that each output depends on; worked out only if one of them has a fault."""
-    return functools.cache(
-        lambda: [{node.attr for node in ordered([x]) if node.op == "input"} for x in computation.outputs]
-    )
 
 
 def _replay(device: Device, launches: Sequence[Launch], work: int) -> Replay:

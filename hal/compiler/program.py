@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from hal.base import sizes
 from hal.base.errors import CompileError
@@ -16,6 +17,7 @@ from hal.compiler.passes import fuse
 from hal.fusion.expr import Tensor
 from hal.graph.call import NativeCode
 from hal.graph.computation import Computation
+from hal.graph.node import ordered
 from hal.kir.ir import Function
 from hal.records.lookup import Chooser
 from hal.runtime.device import Device
@@ -60,6 +62,11 @@ class Program:
         self.blocks, self.setup_blocks = (
             _blocks(s, {*fixed, *self.prepared}) for s in (self.steps, self.setup)
         )
+
+    @functools.cached_property
+    def inputs_needed(self) -> Sequence[Collection[int]]:
+        """The positions of the inputs that each output depends on, and so inherits faults from."""
+        return [{node.attr for node in ordered([x]) if node.op == "input"} for x in self.computation.outputs]
 
     def _load(self, steps: list[Step]) -> None:
         codes = dict.fromkeys(step.code for step in steps)
