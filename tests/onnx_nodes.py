@@ -63,7 +63,9 @@ def _recast(model, inputs, form):
             for j, axis in enumerate(info.type.tensor_type.shape.dim):
                 axis.dim_param = f"axis_{i}_{j}"
         elif form == "weights" and i and info.type.HasField("tensor_type"):
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(feeds.pop(info.name)), info.name))
+            model.graph.initializer.append(
+                onnx.numpy_helper.from_array(np.asarray(feeds.pop(info.name)), info.name)
+            )
     return model, feeds
 
 
@@ -91,7 +93,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="such as 'test_conv*'; by default, all")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 8))
-    parser.add_argument("--form", choices=["given", "dynamic", "weights"], default="given", help=_recast.__doc__)
+    parser.add_argument(
+        "--form", choices=["given", "dynamic", "weights"], default="given", help=_recast.__doc__
+    )
     arguments = parser.parse_args()
     start, patterns = time.monotonic(), arguments.patterns or ["*"]
     names = sorted(name for name in cases() if any(fnmatch.fnmatch(name, x) for x in patterns))
