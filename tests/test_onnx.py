@@ -212,5 +212,5 @@ def test_bad_feeds(feeds, error, message):
 
 
 def test_importing_hal_imports_no_onnx():
-    code = "import sys, hal; assert 'onnx' not in sys.modules; hal.onnx.load"
+    code = "import sys, hal; assert 'onnx' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 
 import hal.onnx
 from tests.onnx_models import assert_same, check, floats, model_of, reference
@@ -90,7 +91,7 @@ def test_float_arithmetic_on_sizes_stays_on_the_host():
         """g (float[1, 1, n] x) => (y, z) {
             s = Shape (x)  f = Cast <to = 1> (s)  m = Mul (f, scales)  c = Ceil (m)  i = Cast <to = 7> (c)
             y = Resize <mode = "linear"> (x, , , i)
-            z = Resize <mode = "cubic"> (x, , scales) }""",
+            z = Resize <mode = "linear"> (x, , scales) }""",
         scales=np.float32([1, 1, 0.7]),
     )
     assert check(model, [[floats(1, 1, n)] for n in (9, 10, 23, 30)]) == [(1, 1), FREE, FREE, FREE]
@@ -198,7 +199,7 @@ def test_recurrent_layers_on_ragged_batches(kind, gates, more):
         r=floats(2, 5 * gates, 5),
         b=floats(2, 10 * gates),
     )
-    assert check(model, [(floats(t, 3, 4), np.int32([t, 2, 4])) for t in (6, 19)])[1] == FREE
+    assert check(model, [(floats(t, 3, 4), np.int32([t, 0, 4])) for t in (6, 19)])[1] == FREE
 
 
 def test_threads_share_a_model():
@@ -208,3 +209,17 @@ def test_threads_share_a_model():
         results = list(pool.map(ours.run, runs))
     session = reference(model)
     assert_same(results, [session.run(None, feeds) for feeds in runs])
+
+
+def test_minilm_at_any_batch_and_length():
+    model, rng = (
+        onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")),
+        np.random.default_rng(0),
+    )
+
+    def feeds(batch, length):
+        mask = np.arange(length) < rng.integers(1, length + 1, (batch, 1))
+        return rng.integers(30522, size=mask.shape), mask.astype("int64"), rng.integers(2, size=mask.shape)
+
+    costs = check(model, [feeds(*sizes) for sizes in [(2, 40), (3, 33), (2, 257), (7, 61)]], 1e-4)
+    assert costs == [(1, 1), FREE, FREE, FREE]

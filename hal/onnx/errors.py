@@ -9,6 +9,10 @@ class ModelError(Error, ValueError):
     """The file is damaged, or the model breaks the rules of ONNX."""
 
 
+def without_seed(operator: str) -> str:
+    return f"{operator} (it draws random numbers: pass a seed to prepare)"
+
+
 class UnsupportedError(Error, NotImplementedError):
     """The model needs operators or element types that hal lacks. `missing` names each of them."""
 

@@ -38,8 +38,8 @@ class Model:
                 if isinstance(source, onnx.ModelProto)
                 else _decoded(path.read_bytes() if path else source)
             )
-            self._graph = Parser(proto, path, self.device).graph
-        except ModelError as error:
+            self._graph = Parser(proto, path, session).graph
+        except (ModelError, UnicodeDecodeError) as error:
             raise ModelError(f"{path or 'the model'} is not a valid ONNX model: {error}") from error
         self._names = {name.text: name for name in self._graph.inputs}
         self.inputs = {name.text: kind for name, kind in self._graph.inputs.items() if name.constant is None}

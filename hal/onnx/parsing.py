@@ -17,12 +17,12 @@ from onnx import AttributeProto, defs, helper
 from hal.base import dtypes
 from hal.base.dtypes import DType
 from hal.graph.node import Node
-from hal.onnx.errors import ModelError, UnsupportedError
+from hal.onnx.errors import ModelError, UnsupportedError, without_seed
 from hal.onnx.graphs import Declared, Graph, Name, Op, aliases
-from hal.onnx.table import LIMITS, LOWERINGS, NEWEST_OPSET, OLDEST_OPSET
+from hal.onnx.table import DRAWS, LIMITS, LOWERINGS, NEWEST_OPSET, OLDEST_OPSET
 from hal.onnx.tensors import read_sparse, read_tensor
 from hal.onnx.values import constant
-from hal.runtime.device import Device
+from hal.onnx.site import Session
 
 _TYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype"})
 _NARROW = {"int4": dtypes.int8, "int2": dtypes.int8, "uint4": dtypes.uint8, "uint2": dtypes.uint8}
@@ -44,8 +44,8 @@ def _domain(text: str) -> str:
 
 
 class Parser:
-    def __init__(self, model: onnx.ModelProto, path: Path | None, device: Device) -> None:
-        self._path, self._device, self._missing = path, device, set[str]()
+    def __init__(self, model: onnx.ModelProto, path: Path | None, session: Session) -> None:
+        self._path, self._session, self._missing = path, session, set[str]()
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.graph = self._graph(model.graph, _Scope(ChainMap(), _opsets(model.opset_import), {}, ()))
         self._functions = {}  # they would keep the whole message in memory
@@ -77,7 +77,7 @@ class Parser:
         return Graph(inputs, outputs, [self._declared(x.type) for x in proto.output], ops, captured)
 
     def _dtype(self, dtype: DType) -> DType | None:
-        if dtype in dtypes.ALL and dtype.name in self._device.info.dtypes:
+        if dtype in dtypes.ALL and dtype.name in self._session.device.info.dtypes:
             return dtypes.as_dtype(dtype)
         name = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype))
         self._missing.add(f"{name.lower()} tensors")
@@ -158,6 +158,8 @@ class Parser:
             op.expand = partial(self._expanded, op, call, schema, scope.opsets)
         if op.type in LIMITS and (limit := LIMITS[op.type](op.attributes)):
             self._missing.add(f"{op.type} with {limit}")
+        if op.type in DRAWS and self._session.seeds is None:
+            self._missing.add(without_seed(op.type))
         if op.type != "DequantizeLinear":
             self._missing.update(f"{x.widened_from} in {op.type}" for x in op.inputs if x and x.widened_from)
         return [op]
@@ -240,9 +242,12 @@ class Parser:
             body = schema.get_function_with_opset_version(version)
         else:
             types = [_type_proto(x).SerializeToString() for x in operands]
-            body = schema.get_context_dependent_function_with_opset_version(
-                version, call.SerializeToString(), types
-            )
+            try:
+                body = schema.get_context_dependent_function_with_opset_version(
+                    version, call.SerializeToString(), types
+                )
+            except onnx.shape_inference.InferenceError as error:
+                raise ValueError(str(error)) from error
         if not body:
             raise ValueError("its attributes and the types of its inputs don't fit together")
         function, scope = onnx.FunctionProto.FromString(body), _Scope(ChainMap(), opsets, {}, ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,15 +30,22 @@ class _Branch(NamedTuple):
     then: _Fork | None
 
 
+class _History:
+    """The sizes that have arrived at one place of a graph, by (value, axis), along whatever branches."""
+
+    def __init__(self, labels: Mapping[tuple[int, int], Any] | None = None) -> None:
+        self.first: dict[tuple[int, int], int] = {}
+        self.labels = dict(labels or {})  # of those that vary; equal sizes of one label share a symbol
+
+
 class _Fork:
     """Where values arrive from the host, and decide which stage comes next."""
 
-    def __init__(self, point: Point, session: Session, labels: Mapping[tuple[int, int], Any]) -> None:
-        """`labels` has the (value, axis) that are known to vary. Those with one label share a symbol."""
-        self._point, self._session, self._labels = point, session, dict(labels)
+    def __init__(self, point: Point, session: Session, histories: defaultdict[Any, _History]) -> None:
+        self._point, self._session, self._histories = point, session, histories
+        self._seen = histories[point.awaited.key if isinstance(point.awaited, Pause) else None]
         self.function = point.awaited.function if isinstance(point.awaited, Pause) else None
         self._reads = isinstance(point.awaited, Pause) and self.function is None
-        self._first: dict[tuple[int, int], int] = {}
         self._branches: list[_Branch] = []
         self._chosen: dict[Any, tuple[_Branch, Values]] = {}
 
@@ -64,11 +72,11 @@ class _Fork:
         symbols, shared = Symbols(values, self._point.same), dict[Any, Size]()
 
         def size(place: tuple[int, int], n: int) -> Size:
-            if self._reads or self._first.setdefault(place, n) != n:
-                self._labels.setdefault(place, place)
-            if place not in self._labels:
+            if self._reads or self._seen.first.setdefault(place, n) != n:
+                self._seen.labels.setdefault(place, place)
+            if place not in self._seen.labels:
                 return n
-            if (key := (self._labels[place], n)) not in shared:
+            if (key := (self._seen.labels[place], n)) not in shared:
                 shared[key] = symbols.new(n)
             return shared[key]
 
@@ -78,7 +86,9 @@ class _Fork:
         ]
         stage, point = Tracer(self._point, self._session, symbols, parts).run()
         pattern = [n for _, part in parts for n in part]
-        branch = _Branch(_kinds(arrived), pattern, stage, point and _Fork(point, self._session, {}))
+        branch = _Branch(
+            _kinds(arrived), pattern, stage, point and _Fork(point, self._session, self._histories)
+        )
         if len(self._branches) == _MOST_BRANCHES:
             self._branches, self._chosen = self._branches[1:], {}
         self._branches.append(branch)
@@ -106,9 +116,8 @@ class Runner:
         constants: Mapping[Name, Traced],
         labels: Mapping[tuple[int, int], Any],
     ) -> None:
-        self._entry = _Fork(
-            Point(graph.ops[::-1], graph.outputs, dict(constants), [], {}, inputs), session, labels
-        )
+        start = Point(graph.ops[::-1], graph.outputs, dict(constants), [], {}, inputs)
+        self._entry = _Fork(start, session, defaultdict(_History, {None: _History(labels)}))
 
     def __call__(self, *arguments: Any) -> list[Any]:
         fork, state, arrived, values = self._entry, list(arguments), _described(arguments), Values()

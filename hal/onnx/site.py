@@ -14,7 +14,7 @@ from hal.base.dtypes import DType
 from hal.base.sizes import Size
 from hal.graph import ops
 from hal.graph.node import Node
-from hal.onnx.errors import UnsupportedError
+from hal.onnx.errors import UnsupportedError, without_seed
 from hal.onnx.folding import Facts, evaluated
 from hal.onnx.graphs import Name, Op
 from hal.onnx.symbols import Formula, Symbols
@@ -129,7 +129,7 @@ class Site:
         """A key for `hal.layers.random` that is new in each run."""
         seeds, generators = self.session.seeds, self.session.generators
         if seeds is None:
-            raise UnsupportedError([f"{self.type} (it draws random numbers: pass a seed to prepare)"])
+            raise UnsupportedError([without_seed(self.type)])
         if (name := self.op.outputs[0]) not in generators:
             generators[name] = random.Random(seeds.getrandbits(64) if self["seed"] is None else self["seed"])
         return Node("scalar", (), (), dtypes.uint64, generators[name])

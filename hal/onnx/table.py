@@ -14,6 +14,11 @@ OLDEST_OPSET = {"Scan": 9}  # and 7 for the rest, which brought NumPy's broadcas
 LIMITS: dict[str, Callable[[dict[str, Any]], str | None]] = {}
 
 
+DRAWS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
+
 def lowers(*types: str) -> Callable[[_Lowering], _Lowering]:
     def register(lowering: _Lowering) -> _Lowering:
         LOWERINGS.update(dict.fromkeys(types, lowering))

@@ -19,10 +19,14 @@ def read_tensor(tensor: onnx.TensorProto, model: Path | None) -> NDArray[Any]:
             raise ValueError(f"its shape is {list(tensor.dims)}")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             data = _external_bytes({entry.key: entry.value for entry in tensor.external_data}, tensor, model)
-            tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims)
+            tensor = onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
             if len(data) == math.prod(tensor.dims) * dtype.itemsize and dtype.isbuiltin == 1:
                 return np.frombuffer(data, dtype.newbyteorder("<")).reshape(tensor.dims)
+            if dtype.isbuiltin == 1:
+                raise ValueError(
+                    f"its file has {len(data)} bytes for it, which isn't {dtype}{list(tensor.dims)}"
+                )
             tensor.raw_data = data
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError, OSError, OverflowError, RuntimeError) as error:

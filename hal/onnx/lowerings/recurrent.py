@@ -108,7 +108,10 @@ def _unrolled(
             shown, new = ops.where(is_live, shown, 0), [ops.where(is_live, a, b) for a, b in zip(new, old)]
         return [ops.update_slice(history, ops.reshape(shown, (1, batch, hidden)), [t, zero, zero]), *new]
 
-    return control.loop(steps, step, [ops.const(0, gates.dtype, (steps, batch, hidden)), *state])
+    history, *last = control.loop(steps, step, [ops.const(0, gates.dtype, (steps, batch, hidden)), *state])
+    if lengths is not None:  # as in ONNX Runtime, an empty sequence ends in zeros
+        last = [ops.where(less(0, along(lengths, 0, 2)), y, 0) for y in last]
+    return [history, *last]
 
 
 @lowers(*_DEFAULTS)
