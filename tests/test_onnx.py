@@ -1,4 +1,4 @@
-"""Control flow, feeds, randomness and the standard backend. `python -m tests.onnx_nodes` tests each operator."""
+"""Control flow, feeds, randomness and the standard backend. `tests.onnx_nodes` tests each operator."""
 
 import subprocess
 import sys
@@ -33,7 +33,8 @@ def test_a_loop_that_grows_a_tensor_and_a_sequence_stops_tracing():
     model = model_of(
         """g (int64 most, float limit, float[1, 2] x) => (grown, sums, joined) {
             yes = Constant <value = bool {1}> ()  none = SequenceEmpty ()
-            grown, rows, sums = Loop (most, yes, x, none) <body = step (int64 i, bool going, float[?, 2] old, seq(float) kept)
+            grown, rows, sums = Loop (most, yes, x, none) <body =
+                step (int64 i, bool going, float[?, 2] old, seq(float) kept)
                     => (bool more, float[?, 2] new, seq(float) longer, float total) {
                 last = Gather (old, i)  mixed = MatMul (last, w)  row = Add (mixed, x)
                 new = Concat <axis = 0> (old, row)  longer = SequenceInsert (kept, row)
@@ -51,7 +52,8 @@ def test_a_loop_that_grows_a_tensor_and_a_sequence_stops_tracing():
 def test_a_loop_of_no_steps():
     model = model_of(
         """g (int64 n, float[2] x) => (y, all) {
-            y, all = Loop (n, , x) <body = step (int64 i, bool c, float[2] a) => (bool d, float[2] b, float[2] e) {
+            y, all = Loop (n, , x) <body =
+                step (int64 i, bool c, float[2] a) => (bool d, float[2] b, float[2] e) {
                 d = Identity (c)  b = Add (a, a)  e = Neg (a) }> }"""
     )
     check(model, [(0, floats(2)), (3, floats(2))])
@@ -60,9 +62,10 @@ def test_a_loop_of_no_steps():
 def test_a_scan_along_other_axes_and_backwards():
     model = model_of(
         """g (float[2] start, float[2, t] x) => (last, all) {
-            last, all = Scan (start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
-                scan_output_axes = [-1], scan_output_directions = [1],
-                body = step (float[2] a, float[2] b) => (float[2] c, float[2] d) { c = Sub (b, a)  d = Mul (c, b) }> }"""
+            last, all = Scan (start, x) <num_scan_inputs = 1, scan_input_axes = [1],
+                scan_input_directions = [1], scan_output_axes = [-1], scan_output_directions = [1],
+                body = step (float[2] a, float[2] b) => (float[2] c, float[2] d) {
+                    c = Sub (b, a)  d = Mul (c, b) }> }"""
     )
     check(model, [(floats(2), floats(2, t)) for t in (3, 70)])
 
@@ -95,7 +98,8 @@ def test_integer_products_with_zero_points(kinds):
 
 def test_4_bit_weights():
     codes, scales = np.arange(-8, 8).reshape(4, 4), floats(2, 4)
-    text = "g (float[1, 4] x) => (y) { w = DequantizeLinear <axis = 0, block_size = 2> (q, s)  y = MatMul (x, w) }"
+    text = """g (float[1, 4] x) => (y) {
+        w = DequantizeLinear <axis = 0, block_size = 2> (q, s)  y = MatMul (x, w) }"""
     model = model_of(text, 21, q=codes.astype(ml_dtypes.int4), s=scales)
     (y,) = hal.onnx.load(model).run({"x": floats(1, 4)})
     np.testing.assert_allclose(y, floats(1, 4) @ (codes * scales.repeat(2, 0)), rtol=1e-5)
@@ -113,7 +117,8 @@ def test_operators_of_old_opsets():
     check(model, [[floats(1, 1, 3, 4)]])
 
 
-NOISE = "g (float[4000] x) => (a, b, c) { a = RandomNormalLike <mean = 3.0> (x)  b = RandomUniformLike (x)  c = Bernoulli (x) }"
+NOISE = """g (float[4000] x) => (a, b, c) {
+    a = RandomNormalLike <mean = 3.0> (x)  b = RandomUniformLike (x)  c = Bernoulli (x) }"""
 
 
 def test_random_numbers_are_new_in_each_run_and_follow_the_seed():

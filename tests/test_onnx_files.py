@@ -85,7 +85,8 @@ def test_everything_missing_is_named_at_load():
     model = model_of(
         """g (float[2] x, bool c, string[1] s) => (y) {
             a = vendor.Magic (x)  b = StringNormalizer (s)  n = Cast <to = 22> (x)
-            y = If (c) <then_branch = t () => (r) { r = vendor.Deep (a) }, else_branch = e () => (r) { r = my.F (a) }> }
+            y = If (c) <then_branch = t () => (r) { r = vendor.Deep (a) },
+                else_branch = e () => (r) { r = my.F (a) }> }
         <domain: "my", opset_import: ["" : 21]> F (x) => (y) { y = Nonesuch (x) }""",
         21,
         ', "vendor" : 1, "my" : 1',

@@ -103,7 +103,8 @@ def test_sizes_that_are_data_become_symbols():
             zero = Constant <value_float = 0.0> ()  one = Constant <value_float = 1.0> ()
             above = Greater (x, zero)  picked = Compress (x, above)
             total = ReduceSum <keepdims = 0> (picked)  steps = Range (zero, total, one)
-            count = Shape (picked)  shape = Concat <axis = 0> (rows, count)  tiled = Expand (picked, shape) }"""
+            count = Shape (picked)  shape = Concat <axis = 0> (rows, count)
+            tiled = Expand (picked, shape) }"""
     )
     runs = [
         (np.arange(-3, n, dtype="float32"), [rows]) for n, rows in [(4, 2), (6, 5), (7, 3), (0, 2), (2, 1)]
@@ -174,7 +175,7 @@ def test_random_shape_arithmetic(seed):
     "step",
     [
         'MaxPool <kernel_shape = [3], strides = [2], auto_pad = "SAME_UPPER"> (x)',
-        "AveragePool <kernel_shape = [3], strides = [3], pads = [1, 1], ceil_mode = 1, count_include_pad = 1> (x)",
+        "AveragePool <kernel_shape=[3], strides=[3], pads=[1, 1], ceil_mode=1, count_include_pad=1> (x)",
         'Conv <strides = [2], auto_pad = "SAME_LOWER"> (x, w)',
         "ConvTranspose <strides = [2], pads = [1, 1]> (x, w)",
         'Pad <mode = "reflect"> (x, pads)',

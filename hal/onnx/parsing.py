@@ -19,10 +19,10 @@ from hal.base.dtypes import DType
 from hal.graph.node import Node
 from hal.onnx.errors import ModelError, UnsupportedError, without_seed
 from hal.onnx.graphs import Declared, Graph, Name, Op, aliases
+from hal.onnx.site import Session
 from hal.onnx.table import DRAWS, LIMITS, LOWERINGS, NEWEST_OPSET, OLDEST_OPSET
 from hal.onnx.tensors import read_sparse, read_tensor
 from hal.onnx.values import constant
-from hal.onnx.site import Session
 
 _TYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype"})
 _NARROW = {"int4": dtypes.int8, "int2": dtypes.int8, "uint4": dtypes.uint8, "uint2": dtypes.uint8}

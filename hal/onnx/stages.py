@@ -8,11 +8,11 @@ from typing import Any
 
 from hal.base import sizes
 from hal.base.sizes import Poly
-from hal.graph.control import with_bodies
 from hal.compiler.plan import Plan
 from hal.compiler.program import Program
 from hal.compiler.variants import Variants
 from hal.graph.computation import Computation
+from hal.graph.control import with_bodies
 from hal.graph.node import Node, rewrite
 from hal.onnx.folding import Facts
 from hal.onnx.symbols import Symbols, Values
