@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 
-from hal.aten.operands import relabelled, typed
+from hal.aten.operands import relabelled, reshaped, typed, unequal, with_axis
 from hal.aten.table import Call, lowers
 from hal.base import dtypes
+from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers.arithmetic import at_most, both
 from hal.layers.attention import attention
 
 Tensor = torch.Tensor
@@ -80,9 +82,32 @@ def scaled_dot_product_attention(
     return result
 
 
+def _unrepeated(x: Node) -> Node:
+    """Keys or values, without the copies that a model made for each run of query heads."""
+    runs = x.inputs[0] if x.op == "reshape" else x
+    if x.ndim != 4 or runs.op != "broadcast" or runs.ndim != 5 or runs.shape[-2:] != x.shape[-2:]:
+        return x
+    batch, groups, _, *last = runs.shape
+    if batch != x.shape[0] or runs.inputs[0].shape != (batch, groups, 1, *last):
+        return x
+    return reshaped(runs.inputs[0], (batch, groups, *last))
+
+
 @lowers("hal::attention")
 def _attention(call: Call, q: Node, k: Node, v: Node, mask: Node | None, causal: bool, scale: Any) -> Node:
     mask = None if mask is None else relabelled(mask, (*call.shape[:-1], k.shape[-2]))
     v = relabelled(v, (*v.shape[:-2], k.shape[-2], v.shape[-1]))
+    if (
+        q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
+        and _unrepeated(k).shape[:-2] == _unrepeated(v).shape[:-2]
+    ):
+        k, v = _unrepeated(k), _unrepeated(v)
     factor = None if scale is None else typed(scale, dtypes.widened(q.dtype))
-    return attention(q, k, v, mask, causal, factor, blind_gives_zero=mask is not None)
+    result = attention(q, k, v, mask, causal, factor)
+    if mask is None:
+        return result
+    # A query that sees no key gives zeros. Telling that from the mask leaves the softmax free to run online.
+    seen = mask if mask.dtype == dtypes.bool_ else unequal(mask, -math.inf)
+    if causal:
+        seen = both(seen, at_most(ops.iota(k.shape[-2]), ops.iota((q.shape[-2], 1))))
+    return ops.where(ops.reduce("max", with_axis(seen), -1, keepdims=True), result, 0)

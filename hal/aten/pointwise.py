@@ -66,7 +66,7 @@ def _lerp(start: Node, end: Node, weight: Node) -> Node:
 
 _SAME_NAMES = """
     acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh exp exp2 expm1 log log2 log10 log1p sqrt rsqrt
-    erf erfc sigmoid neg mul atan2 hypot copysign nextafter logaddexp fmod
+    erf erfc sigmoid neg atan2 hypot copysign nextafter logaddexp fmod
 """
 for _name in _SAME_NAMES.split():
     _arithmetic(_name, partial(elementwise, _name))
@@ -110,13 +110,24 @@ _logical("logical_xor", unequal)
 _logical("logical_not", not_)
 
 
+def _binary(call: Call, name: str, a: Any, b: Any) -> Node:
+    """Fusion widens each operand by itself, so a float32 number may meet a half with no cast that rounds."""
+    nodes = _operands(call, a, b)
+    halves = [isinstance(x, Node) and x.dtype == call.dtype for x in (a, b)]
+    if nodes[0].dtype == call.dtype or call.dtype not in dtypes.HALVES or not any(halves):
+        return elementwise(name, *nodes)
+    mixed = tuple(node.inputs[0] if half and node.op == "cast" else node for half, node in zip(halves, nodes))
+    return Node(name, mixed, elementwise(name, *nodes).shape, call.dtype)
+
+
 def _with_alpha(call: Call, name: str, a: Any, b: Any, alpha: Any) -> Node:
     if alpha == 1:
-        return elementwise(name, *_operands(call, a, b))
+        return _binary(call, name, a, b)
     a, b, alpha = _operands(call, a, b, alpha)
     return elementwise(name, a, mul(b, alpha))
 
 
+lowers("mul")(lambda call, a, b: _binary(call, "mul", a, b))
 lowers("add")(lambda call, a, b, alpha: _with_alpha(call, "add", a, b, alpha))
 lowers("sub")(lambda call, a, b, alpha: _with_alpha(call, "sub", a, b, alpha))
 lowers("rsub")(lambda call, a, b, alpha: _with_alpha(call, "sub", b, a, alpha))
@@ -124,10 +135,12 @@ lowers("rsub")(lambda call, a, b, alpha: _with_alpha(call, "sub", b, a, alpha))
 
 @lowers("div")
 def _divide(call: Call, a: Any, b: Any, rounding: str | None = None) -> Node:
+    if rounding is None:
+        return _binary(call, "div", a, b)
     a, b = _operands(call, a, b)
     if rounding == "trunc":
         return elementwise("trunc", div(a, b)) if a.dtype in dtypes.FLOATS else elementwise("trunc_div", a, b)
-    return elementwise("floor_div" if rounding else "div", a, b)
+    return elementwise("floor_div", a, b)
 
 
 _POWERS: dict[float, Callable[[Node], Node]] = {

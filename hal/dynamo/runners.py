@@ -10,7 +10,7 @@ import torch
 from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
 
 from hal.aten.transfers import download, span_of, upload
-from hal.base import sizes
+from hal.base import dtypes, sizes
 from hal.base.counters import counters
 from hal.base.errors import DeviceNotFoundError
 from hal.base.settings import read_settings
@@ -27,6 +27,7 @@ Tensors = Sequence[torch.Tensor]
 Ints = tuple[int, ...]
 
 _DLPACK_TYPES = {"cpu": 1, "cuda": 10 if torch.version.hip else 2}
+_POOLED = 1 << 18  # bytes; malloc gives larger blocks back to the system, and each run would fault them in
 _SAMPLES = 64  # elements of a kept weight that each call looks at
 _address = torch.Tensor.data_ptr
 _copies = Kept[Buffer]()  # of weights, on devices that can't reach them
@@ -61,16 +62,22 @@ class _Runner:
         self._variants = Variants(computation, device)
         self._frozen = sorted(computation.frozen)
         self._prepared = Kept[list[Buffer]]()
+        made = [(x, dtype, x.span) for x, dtype in finished.results]
 
         @functools.lru_cache(256)
-        def results(values: Ints) -> list[tuple[Ints, Ints, torch.dtype]]:
+        def results(values: Ints) -> list[tuple[Ints, Ints, torch.dtype, int]]:
+            """The shape, strides, dtype and bytes of each new tensor."""
             value = functools.partial(sizes.evaluate, values=dict(zip(computation.symbols, values)))
-            found = [
-                (tuple(map(value, x.shape)), tuple(map(value, x.strides)), dtype) for x, dtype in layouts
+            return [
+                (
+                    tuple(map(value, x.shape)),
+                    tuple(map(value, x.strides)),
+                    dtype,
+                    value(span) * dtype.itemsize,
+                )
+                for x, dtype, span in made
             ]
-            return found + [((), (), torch.bool)] * flags
 
-        layouts, flags = finished.results, len(finished.checks)
         self._results = results
 
     def _raise_failures(self, outputs: list[torch.Tensor]) -> None:
@@ -106,6 +113,13 @@ class _InPlace(_Runner):
 class _OnHost(_InPlace):
     _unfinished: Any = None  # what a run still uses, after Ctrl-C cut the wait for it short
 
+    def _pooled(self, shape: Ints, strides: Ints, dtype: torch.dtype, nbytes: int) -> torch.Tensor:
+        buffer = self._device.allocate(nbytes, dtypes.uint8)
+        memory: Any = torch._C._construct_storage_from_data_pointer(buffer.allocation, self._place, nbytes)
+        memory.owner = buffer
+        tensor: torch.Tensor = _empty_strided_cpu((0,), (1,), dtype)
+        return tensor.set_(memory, 0, shape, strides)
+
     def run(self, tensors: Tensors, values: Ints, scalars: Ints) -> Tensors:
         plan, queue, pool = self._variants.plan(values), self._device.queue, self._device.pool
         if observers:
@@ -115,7 +129,12 @@ class _OnHost(_InPlace):
             tensors = _with_memory(tensors)
             addresses = [*map(_address, tensors)]
         prepared = self._prepare(plan, tensors, tensors) if self._frozen else ()
-        outputs = [_empty_strided_cpu(*result) for result in self._results(values)]
+        outputs = [
+            _empty_strided_cpu(shape, strides, dtype)
+            if nbytes < _POOLED
+            else self._pooled(shape, strides, dtype, nbytes)
+            for shape, strides, dtype, nbytes in self._results(values)
+        ]
         size = block_size(plan.arena_bytes)
         arena = pool.take(size)
         try:
@@ -146,7 +165,7 @@ class _OnStream(_InPlace):
             addresses = [*map(_address, tensors)]
         outputs = [
             torch.empty_strided(n, strides, dtype=dtype, device=place)
-            for n, strides, dtype in self._results(values)
+            for n, strides, dtype, _ in self._results(values)
         ]
         arena = torch.empty(plan.arena_bytes, dtype=torch.uint8, device=place) if plan.arena_bytes else None
         aside = torch._C._cuda_getCurrentRawStream(place.index) != 0
@@ -209,7 +228,7 @@ class _Copying(_Runner):
         results = plan.run(buffers, prepared, scalars, self._device.queue)
         outputs = [
             download(buffer, torch.empty_strided(shape, strides, dtype=dtype, device=self._place))
-            for buffer, (shape, strides, dtype) in zip(results, self._results(values))
+            for buffer, (shape, strides, dtype, _) in zip(results, self._results(values))
         ]
         self._raise_failures(outputs)
         for i in plan.overwritten:

@@ -60,7 +60,7 @@ class Check(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """The computation's outputs are the results, a flag for each check, and then the inputs' new values."""
+    """The outputs are the results, which end with the checks' flags, and then the inputs' new values."""
 
     computation: Computation
     inputs: list[fx.Node]
@@ -193,13 +193,16 @@ class Segment:
         if bad := [node.inputs[1] for node in used if node.op == "check"]:
             first.append(not_(functools.reduce(either, bad)))
             checks.append(Check(IndexError, "an index is out of range"))
+        results += [Result(Layout((), ()), torch.bool)] * len(checks)
         present = set(used)
         inputs = {x: memory for x, memory in self._memory.items() if memory in present}
         scalars = {key: scalar for key, scalar in self._scalars.items() if scalar in present}
         for leaves in (inputs.values(), scalars.values()):
             for position, leaf in enumerate(leaves):
                 leaf.attr = position
-        symbols = _symbols_in(used) | {x for r in results for n in r.layout.strides for x in sizes.leaves(n)}
+        symbols = _symbols_in(used) | {
+            x for r in results for n in r.layout.shape + r.layout.strides for x in sizes.leaves(n)
+        }
         computation = Computation(
             tuple(inputs.values()),
             tuple(rewrite([*first, *self._writes.values()], _unchecked)),

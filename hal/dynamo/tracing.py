@@ -66,7 +66,8 @@ def _equate_sizes(module: torch.fx.GraphModule) -> None:
     alike = defaultdict(list)
     for node in module.graph.find_nodes(op="placeholder"):
         if isinstance(example := node.meta.get("example_value"), torch.Tensor):
-            extents = tuple(n if isinstance(n, int) else (n.node.hint,) for n in example.shape)
+            shape: Any = example.shape
+            extents = tuple(n if isinstance(n, int) else (n.node.hint,) for n in shape)
             if (None,) not in extents:
                 alike[extents].append(example.shape)
     for first, *others in (shapes for shapes in alike.values() if len(shapes) >= _MANY):
