@@ -7,6 +7,7 @@ import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 
 from hal.aten.attention import scaled_dot_product_attention
+from hal.aten.blocks import BLOCKS
 from hal.aten.table import LOWERINGS, Operator, is_composite, overloads
 
 _BEYOND_CORE = """
@@ -19,7 +20,7 @@ _BEYOND_CORE = """
 _DIFFERENTIATED = """
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d grid_sampler_2d hardshrink
     multi_margin_loss softshrink upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
-    upsample_nearest2d upsample_nearest3d upsample_trilinear3d
+    upsample_nearest2d upsample_nearest3d upsample_trilinear3d _thnn_fused_gru_cell _thnn_fused_lstm_cell
 """
 _FOR_EACH = """
     abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg pow reciprocal rsqrt
@@ -62,10 +63,11 @@ def _table() -> dict[Operator, Callable[..., Any]]:
     ]
     table[aten._foreach_copy.default] = lambda xs, ys, *_: [aten.copy(x, y) for x, y in zip(xs, ys)]
     table[aten.multinomial.default] = _multinomial
+    table |= BLOCKS
     return {
         op: rule
         for op, rule in table.items()
-        if op not in LOWERINGS and torch._C._dispatch_has_kernel(op.name()) and not is_composite(op)
+        if op not in LOWERINGS and torch._C._dispatch_has_kernel(op.name())
     }
 
 
@@ -76,7 +78,7 @@ COMPOSITES: dict[Operator, Callable[..., Any]] = {
         op: DECOMPOSITIONS[op]
         for name in _DIFFERENTIATED.split()
         for op in overloads(name)
-        if op in DECOMPOSITIONS
+        if op in DECOMPOSITIONS and not is_composite(op)
     },
     torch.ops.aten.scaled_dot_product_attention.default: scaled_dot_product_attention,
 }

@@ -2,7 +2,18 @@
 
 from typing import Any
 
-from hal.aten.operands import axis_of, maximum, positions, relabelled, reshaped, typed, unequal, with_axis
+from hal.aten.operands import (
+    Number,
+    axis_of,
+    maximum,
+    minimum,
+    positions,
+    relabelled,
+    reshaped,
+    typed,
+    unequal,
+    with_axis,
+)
 from hal.aten.table import Call, lowers
 from hal.base import dtypes, sizes
 from hal.base.sizes import Shape, Size
@@ -10,7 +21,8 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops.reductions import identity
 from hal.graph.shapes import broadcast_shapes
-from hal.layers.arithmetic import add, both, div, equal, less, mul, sub
+from hal.layers.arithmetic import add, both, div, equal, less, mul, sub, within
+from hal.layers.axes import along, narrow
 from hal.layers.floats import widen
 
 _COMBINATIONS = {
@@ -158,6 +170,13 @@ def _nonzero(call: Call, x: Node) -> Node:
     return ops.concat(list(columns), 1)
 
 
+def _bags(index: Node, offsets: Node) -> Node:
+    """The bag that each index is in."""
+    ones = ops.const(1, dtypes.int64, offsets.shape)
+    starts = ops.scatter(ops.const(0, dtypes.int64, index.shape), [offsets], ones, "add", "fill")
+    return sub(ops.scan("add", starts, 0), 1)
+
+
 @lowers("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     call: Call,
@@ -172,9 +191,7 @@ def _embedding_bag(
     padding: int,
 ) -> list[Node | None]:
     """The result; each index's bag; each bag's size; and the row that gave each maximum."""
-    ones = ops.const(1, dtypes.int64, offsets.shape)
-    starts = ops.scatter(ops.const(0, dtypes.int64, index.shape), [offsets], ones, "add", "fill")
-    bag = sub(ops.scan("add", starts, 0), 1)
+    bag = _bags(index, offsets)
     counted = ops.where(equal(index, padding), offsets.shape[0], bag)
     at: list[Node | int] = [reshaped(counted, (*index.shape, 1)), 1]
     rows = widen(_index_select(call, weight, 0, index))
@@ -194,6 +211,34 @@ def _embedding_bag(
         total, winners = ops.where(unequal(size, 0), total, 0), ops.take(index, first, mode="fill")
     extras = [spec.shape if spec else () for spec in call.results[1:3]]
     return [total, *(_to_length(x, shape) for x, shape in zip((bag, counts), extras)), winners]
+
+
+@lowers("_embedding_bag_backward")
+def _embedding_bag_gradient(call: Call, grad: Node, index: Node, offsets: Node, *others: Any) -> Node:
+    _, counts, winners, rows, by_frequency, mode, sparse, scales, padding = others
+    if by_frequency or sparse:
+        raise NotImplementedError("hal's gradients are dense, and not scaled by frequency")
+    grad, bag = widen(grad), _bags(index, offsets)
+    zeros = ops.const(0, grad.dtype, call.shape)
+    size = reshaped(narrow(counts, 0, 0, grad.shape[0]), (grad.shape[0], 1)) if mode else None
+    if mode == 2 and size is not None:
+        return ops.scatter(zeros, [winners, 1], ops.where(equal(size, 0), 0, grad), "add", "fill")
+    shares = grad if size is None else div(grad, ops.cast(maximum(size, 1), grad.dtype))
+    shares = ops.take(shares, bag, mode="fill")
+    if scales is not None:
+        shares = mul(shares, along(widen(scales), 0, 2))
+    index = ops.where(equal(index, padding), rows, index)
+    return ops.scatter(zeros, [along(index, 0, 2), 1], shares, "add", "fill")
+
+
+@lowers("histc")
+def _histogram(call: Call, x: Node, bins: int, low: Any, high: Any) -> Node:
+    if low == high or isinstance(low, Number) or isinstance(high, Number):
+        raise NotImplementedError("hal takes a histogram's range only if it is given and fixed")
+    x = ops.reshape(widen(x) if x.dtype in dtypes.FLOATS else ops.cast(x, dtypes.float64), -1)
+    place = minimum(ops.cast(div(mul(sub(x, low), bins), high - low), dtypes.int64), bins - 1)
+    place, ones = ops.where(within(x, low, high), place, bins), ops.const(1, dtypes.int64, x.shape)
+    return ops.scatter(ops.const(0, dtypes.int64, call.shape), [place], ones, "add", "fill")
 
 
 def _to_length(x: Node, shape: Shape) -> Node:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch._inductor.inductor_prims  # noqa: F401  # defines prims::fma, which Dynamo traces optimisers with
+
 from hal.aten.operands import (
     common_dtype,
     maximum,
@@ -95,6 +97,7 @@ _arithmetic("hardtanh", lambda x, low, high: minimum(maximum(x, low), high))
 _arithmetic("silu", activations.silu)
 _arithmetic("leaky_relu", activations.leaky_relu)
 _arithmetic("lerp", lambda *given: _lerp(*map(widen, given)))
+_arithmetic("prims::fma", lambda a, b, c: add(mul(a, b), c))
 _arithmetic("addcmul", lambda x, a, b, value: add(x, mul(mul(value, a), b)))
 _arithmetic("addcdiv", lambda x, a, b, value: add(x, div(mul(value, a), b)))
 _arithmetic("threshold_backward", lambda grad, x, threshold: where(at_most(x, threshold), 0, grad))

@@ -49,7 +49,7 @@ class Call(NamedTuple):
 def is_composite(op: Operator) -> bool:
     """Whether PyTorch takes it apart by itself, before autograd."""
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    return has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")
+    return has_kernel("CompositeImplicitAutograd") and not (has_kernel("CPU") or has_kernel("CUDA"))
 
 
 def overloads(name: str) -> Iterator[Operator]:

@@ -51,6 +51,18 @@ def _tensors(example: Any) -> list[torch.Tensor]:
     ]
 
 
+def _guests(graph: fx.Graph) -> dict[fx.Node, torch.device]:
+    """The 0-d tensors of the host that only one other device reads. It computes them, in its own segment."""
+    guests: dict[fx.Node, torch.device] = {}
+    for node in reversed(graph.nodes):
+        tensors = [x for each in (node, *node.all_input_nodes) for x in _tensors(_example(each))]
+        if all(x.device.type == "cpu" and not x.ndim for x in tensors) and not node.is_impure():
+            readers = {guests.get(user) or getattr(_example(user), "device", None) for user in node.users}
+            if len(readers) == 1 and (device := readers.pop()) is not None and device.type != "cpu":
+                guests[node] = device
+    return guests
+
+
 def _with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
     """PyTorch's kernels don't always give the strides that tracing foresaw."""
     if tensor.stride() == strides or 0 in strides:
@@ -69,6 +81,7 @@ class _Program:
         self._names: dict[fx.Node, str] = {}
         self._redone: set[fx.Node] = set()
         self._segment: Segment | None = None
+        self._guests = _guests(module.graph)
         inputs = module.graph.find_nodes(op="placeholder")
         self._weights = {inputs[i] for i in options.weights}
         self.lines.append(f"{self._new(inputs)} = args; args.clear()")
@@ -138,7 +151,7 @@ class _Program:
         try:
             if node.target is aten.nonzero.default:
                 self._count(node)
-            self._open(tensors[0].device).add(node)
+            self._open(self._guests.get(node, tensors[0].device)).add(node)
         except DECLINED as error:
             moves = node.target is aten._to_copy.default and _example(operand(node)).device != example.device
             return self._outside(node, None if moves or is_view(node) else str(error))

@@ -123,6 +123,8 @@ def _to_copy(x: Tensor, non_blocking: bool = False, **options: Any) -> Any:
 _kernel(aten._copy_from.default)(lambda source, target, non_blocking=False: _copy(target, source))
 _kernel(aten._local_scalar_dense.default)(lambda x: tensors.to_host(x).item())
 _kernel(aten._assert_async.msg)(lambda x, message: torch._assert_async(tensors.to_host(x), message))
+# There are no nested tensors here, and this answer keeps nn.TransformerEncoder from making one.
+_kernel(aten._nested_tensor_from_mask_left_aligned.default)(lambda x, mask: False)
 _kernel(aten.equal.default)(lambda a, b: a.shape == b.shape and bool((a == b).all()))
 
 
@@ -173,3 +175,11 @@ _kernel(aten.index_put.default)(lambda x, *args: _index_put(x.clone(), *args))
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
     return x.reshape(-1)[mask.reshape(-1)]
+
+
+@_kernel(aten.repeat_interleave.Tensor)
+def _repeat_interleave(counts: Tensor, output_size: int | None = None) -> Tensor:
+    if output_size is None and bool((counts < 0).any()):
+        raise RuntimeError("repeats can not be negative")
+    places = torch.arange(int(counts.sum()) if output_size is None else output_size, device=NAME)
+    return torch.searchsorted(counts.cumsum(0), places, right=True).to(counts.dtype)

@@ -64,7 +64,7 @@ def _library(namespace: str, key: str) -> Any:
 
 
 def _register_kernels() -> None:
-    recorded = (op for op in (*DECOMPOSITIONS, *LOWERINGS) if _is_recorded(op))
+    recorded = (op for op in (*DECOMPOSITIONS, *LOWERINGS) if _is_recorded(op) and not is_composite(op))
     plain, tracked = _library("aten", "PrivateUse1"), _library("aten", "AutogradPrivateUse1")
     for op, kernel in (dict(pair for pure in recorded for pair in _variants(pure)) | KERNELS).items():
         plain.impl(op, kernel)
