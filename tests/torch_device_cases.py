@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import hal
 import hal.torch
+from hal.lazy import storage
 from tests.torch_support import Transformer, compiled, learners, train
 
 pytestmark = pytest.mark.filterwarnings("error::hal.torch.FallbackWarning")
@@ -70,6 +71,20 @@ def test_writes_through_random_views():
     assert_close(*found, check_device=False)
 
 
+def test_the_record_may_be_cut_at_any_operation(monkeypatch):
+    """Both results of an operator come from memory that the cut overwrites."""
+    for most in (1, 2, 3):
+        monkeypatch.setattr(storage, "_MOST_PENDING", most)
+        x = torch.arange(6.0).view(2, 3).to("hal")
+        found = [x.add_(1).view(6).max(0) for _ in range(4)] + [
+            torch.var_mean(x.add_(1).view(6)) for _ in range(4)
+        ]
+        assert [[part.item() for part in pair] for pair in found] == [
+            *([6 + i, 5] for i in range(4)),
+            *([3.5, 7.5 + i] for i in range(4)),
+        ]
+
+
 def test_tied_weights_survive_moving_copying_and_saving():
     model = Transformer()
     moved = copy.deepcopy(model).to("hal")
@@ -97,7 +112,8 @@ def test_masks_and_reinterpreted_bytes():
     x = torch.randn(4, 6)
     y = x.to("hal")
     same(y[y > 0], x[x > 0])
-    same(y.view(torch.int16), x.view(torch.int16))
+    for dtype in (torch.uint8, torch.int16, torch.int64):
+        same(y.view(dtype)[1:] >> 1, x.view(dtype)[1:] >> 1)
     same(torch.view_as_complex(y.view(4, 3, 2)).conj() * 2, torch.view_as_complex(x.view(4, 3, 2)).conj() * 2)
     y[y < 0], x[x < 0] = 7, 7
     same(y, x)

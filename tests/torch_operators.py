@@ -23,7 +23,7 @@ INCOMPARABLE = (
     "geometric", "rrelu", "fractional", "lowrank", "resize", "as_strided", "jiterator", "sparse",
     "max_unpool", "scaled_dot_product_attention", "multi_head_attention", "native_batch_norm",
 )  # fmt: skip
-TOLERANCES = {torch.float32: 2e-4, torch.complex64: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+TOLERANCES = {torch.float64: 1e-7, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
 
 def results(function, arguments, gradients):
@@ -68,7 +68,7 @@ def check(info, dtype, options):
             arguments = sample.input, sample.args, sample.kwargs | {"device": "hal"}
         device = "cpu" if options.compile else "hal"
         pairs.append((sample, results(function, moved(arguments, device), gradients), expected))
-    tolerance = TOLERANCES.get(dtype, 1e-6)
+    tolerance = TOLERANCES.get(dtype, 2e-4)  # integers give float32 too
     for sample, found, expected in pairs:
         torch.testing.assert_close(
             tree_map_only(torch.Tensor, lambda x: x.detach().cpu(), found),

@@ -1,4 +1,4 @@
-"""The layers for which PyTorch has one fused kernel and no decomposition, as the operators that they equal."""
+"""Layers for which PyTorch has one fused kernel and no decomposition, as the operators that they equal."""
 
 import math
 from collections.abc import Callable

@@ -235,7 +235,9 @@ def _embedding_bag_gradient(call: Call, grad: Node, index: Node, offsets: Node, 
 def _histogram(call: Call, x: Node, bins: int, low: Any, high: Any) -> Node:
     if low == high or isinstance(low, Number) or isinstance(high, Number):
         raise NotImplementedError("hal takes a histogram's range only if it is given and fixed")
-    x = ops.reshape(widen(x) if x.dtype in dtypes.FLOATS else ops.cast(x, dtypes.float64), -1)
+    if x.dtype in dtypes.NARROW_FLOATS:
+        raise NotImplementedError("PyTorch rounds the positions of narrow floats in a histogram")
+    x = ops.reshape(x if x.dtype in dtypes.FLOATS else ops.cast(x, dtypes.float64), -1)
     place = minimum(ops.cast(div(mul(sub(x, low), bins), high - low), dtypes.int64), bins - 1)
     place, ones = ops.where(within(x, low, high), place, bins), ops.const(1, dtypes.int64, x.shape)
     return ops.scatter(ops.const(0, dtypes.int64, call.shape), [place], ones, "add", "fill")

@@ -11,7 +11,7 @@ from hal.base import dtypes, sizes
 from hal.base.sizes import Shape, Size
 from hal.graph import ops
 from hal.graph.node import Node
-from hal.layers.arithmetic import sub
+from hal.layers.arithmetic import mul, sub
 from hal.layers.axes import along, narrow
 from hal.layers.floats import widen
 from hal.layers.padding import folded
@@ -46,7 +46,6 @@ lowers("expand")(lambda call, x, *_: _spread(x, call.shape))
 lowers("permute")(lambda call, x, dims: ops.transpose(x, dims))
 lowers("t")(lambda call, x: ops.transpose(x, range(x.ndim)[::-1]))
 lowers("flip")(lambda call, x, dims: ops.flip(x, dims) if x.shape else x)
-lowers("view.dtype")(lambda call, x, dtype: ops.bitcast(x, call.dtype))
 
 
 @lowers("transpose.int")
@@ -61,16 +60,42 @@ def _broadcast_in_dim(call: Call, x: Node, shape: Shape, dims: list[int]) -> Nod
     return _spread(reshaped(x, [extents.get(i, 1) for i in range(len(shape))]), call.shape)
 
 
-def as_real(x: Node) -> Node:
+def _as_real(x: Node) -> Node:
     return ops.concat([reshaped(ops.elementwise(part, x), (*x.shape, 1)) for part in ("real", "imag")], -1)
 
 
-def as_complex(x: Node) -> Node:
+def _as_complex(x: Node) -> Node:
     return ops.elementwise("complex", *(narrow(x, x.ndim - 1, i, 1) for i in range(2)))
 
 
-lowers("view_as_real")(lambda call, x: as_real(x))
-lowers("view_as_complex")(lambda call, x: as_complex(x))
+def reinterpreted(x: Node, dtype: dtypes.DType) -> Node:
+    """The same little-endian bytes in C order, as elements of `dtype`. Zeros fill up the last one."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype in dtypes.COMPLEX or x.dtype == dtypes.bool_:
+        return reinterpreted(ops.cast(x, dtypes.uint8) if x.dtype == dtypes.bool_ else _as_real(x), dtype)
+    if dtype in dtypes.COMPLEX:
+        return _as_complex(_in_rows(reinterpreted(x, dtypes.real_of(dtype)), 2))
+    words, word = ops.bitcast(x, dtypes.unsigned_of(x.dtype)), dtypes.unsigned_of(dtype)
+    if word.itemsize < x.dtype.itemsize:
+        shifts = mul(ops.iota(x.dtype.itemsize // word.itemsize, 0, words.dtype), 8 * word.itemsize)
+        words = ops.cast(ops.elementwise("shr", _in_rows(words, 1), shifts), word)
+    elif word.itemsize > x.dtype.itemsize:
+        parts = ops.cast(_in_rows(words, word.itemsize // x.dtype.itemsize), word)
+        shifts = mul(ops.iota(parts.shape[1], 0, word), 8 * x.dtype.itemsize)
+        words = ops.reduce("add", ops.elementwise("shl", parts, shifts), 1)
+    return ops.cast(words, dtype) if dtype == dtypes.bool_ else ops.bitcast(words, dtype)
+
+
+def _in_rows(x: Node, length: int) -> Node:
+    count = sizes.product(x.shape)
+    rows = sizes.ceil_div(count, length)
+    return reshaped(ops.pad(reshaped(x, [count]), [(0, rows * length - count)]), (rows, length))
+
+
+lowers("view.dtype")(lambda call, x, dtype: reshaped(reinterpreted(x, call.dtype), call.shape))
+lowers("view_as_real")(lambda call, x: _as_real(x))
+lowers("view_as_complex")(lambda call, x: _as_complex(x))
 
 
 def _from_start(index: Size | None, extent: Size) -> Size:

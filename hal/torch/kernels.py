@@ -14,6 +14,7 @@ from hal.aten.operands import dtype_of
 from hal.aten.table import Operator
 from hal.base import dtypes, sizes
 from hal.graph import ops
+from hal.lazy.storage import lock
 from hal.torch import recording, tensors
 from hal.torch.tensors import NAME, is_lazy, layout_of, memory_of, new_tensor, node_of
 
@@ -77,8 +78,8 @@ def _resize(x: Tensor, shape: Sequence[int], memory_format: torch.memory_format 
     if count * x.itemsize <= memory.nbytes:
         return tensors.place_on(x, x.untyped_storage(), layout)
     larger = tensors.Memory(count * x.itemsize)
-    if memory.lazy is not None:
-        old = ops.reshape(memory.value(dtype_of(x.dtype)), -1)
+    with lock:
+        old = ops.reshape(memory.value(dtype_of(x.dtype)), sizes.ceil_div(memory.nbytes, x.itemsize))
         larger.write(ops.pad(old, [(0, count - old.shape[0])]))
     return tensors.place_on(x, larger.as_storage(), layout)
 
@@ -108,7 +109,7 @@ def _copy(target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
         ):
             memory.lazy = memory_of(source).lazy
             return target
-    if target.numel():
+    with lock:
         tensors.assign(target, converted(node_of(source.expand(target.shape)), dtype_of(target.dtype)))
     return target
 
@@ -129,11 +130,12 @@ _kernel(aten.equal.default)(lambda a, b: a.shape == b.shape and bool((a == b).al
 
 
 @_kernel(aten.nonzero.default)
-def _nonzero(x: Tensor) -> Tensor:
-    count = int(new_tensor(Layout((), ()), torch.int64, count_nonzero(node_of(x))))
-    call = Call([Spec((count, x.ndim), dtypes.int64)], recording.key)
-    (node,) = lower(aten.nonzero.default, [x], {}, call, lambda given, _: node_of(given))
-    return new_tensor(Layout(call.shape, (x.ndim, 1)), torch.int64, node)
+def _nonzero(x: Tensor) -> Any:
+    with lock:
+        count = int(*tensors.new_tensors([(Layout((), ()), torch.int64)], [count_nonzero(node_of(x))]))
+        call = Call([Spec((count, x.ndim), dtypes.int64)], recording.key)
+        nodes = lower(aten.nonzero.default, [x], {}, call, lambda given, _: node_of(given))
+        return tensors.new_tensors([(Layout(call.shape, (x.ndim, 1)), torch.int64)], nodes)[0]
 
 
 def _positions(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:

@@ -8,7 +8,6 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from hal.aten import DECLINED, DECOMPOSITIONS, LOWERINGS, Call, Spec, count_fallback, lower
-from hal.aten.layouts import Layout
 from hal.aten.operands import Number, dtype_of
 from hal.aten.sources import new_key
 from hal.aten.table import Operator, parameters
@@ -16,12 +15,12 @@ from hal.base import dtypes
 from hal.base.dtypes import DType
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.lazy.storage import lock
 from hal.torch import tensors
-from hal.torch.tensors import NAME, is_lazy, layout_of
+from hal.torch.tensors import NAME, Results, is_lazy, layout_of
 
 Args = Sequence[Any]
 Keywords = dict[str, Any]
-Results = list[tuple[Layout, torch.dtype] | None]
 
 _MOST_SIGNATURES = 1 << 14
 _signatures: dict[Any, tuple[type | None, Results, Call]] = {}
@@ -114,11 +113,12 @@ def _lowered(op: Operator, args: Args, kwargs: Keywords) -> tuple[type | None, R
 def pure(op: Operator, *args: Any, **kwargs: Any) -> Any:
     if op not in LOWERINGS:
         return _decomposed(op, args, kwargs)
-    try:
-        kind, results, nodes = _lowered(op, args, kwargs)
-    except DECLINED as error:
-        return on_cpu(op, args, kwargs, str(error))
-    made = [result and tensors.new_tensor(*result, node) for result, node in zip(results, nodes)]
+    with lock:
+        try:
+            kind, results, nodes = _lowered(op, args, kwargs)
+        except DECLINED as error:
+            return on_cpu(op, args, kwargs, str(error))
+        made = tensors.new_tensors(results, nodes)
     return kind(made) if kind else made[0]
 
 
@@ -149,15 +149,15 @@ def _check_target(target: torch.Tensor, shape: Any, dtype: torch.dtype) -> None:
 def in_place(op: Operator, target: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
     """`op` is the pure operator, whose result replaces its first operand."""
     if op in LOWERINGS and is_lazy(target):
-        try:
-            _, (result,), (node,) = _lowered(op, (target, *args), kwargs)
-        except DECLINED:
-            pass
-        else:
-            assert result is not None and node is not None
-            _check_target(target, node.shape, result[1])
-            tensors.assign(target, ops.cast(node, dtype_of(target.dtype)))
-            return target
+        with lock:
+            try:
+                _, (result,), (node,) = _lowered(op, (target, *args), kwargs)
+            except DECLINED:
+                result = node = None
+            if result is not None and node is not None:
+                _check_target(target, node.shape, result[1])
+                tensors.assign(target, ops.cast(node, dtype_of(target.dtype)))
+                return target
     value = op(target, *args, **kwargs)
     _check_target(target, value.shape, value.dtype)
     return target.copy_(value)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from hal.aten import layouts, transfers
 from hal.aten.layouts import Layout
-from hal.aten.movement import as_complex, as_real
-from hal.aten.operands import dtype_of, neg, reshaped
+from hal.aten.movement import reinterpreted
+from hal.aten.operands import dtype_of, neg
 from hal.aten.pointwise import conjugate
 from hal.base import dtypes, sizes
 from hal.base.dtypes import DType
@@ -24,6 +25,8 @@ from hal.runtime.buffer import Buffer
 NAME = "hal"
 PLACE = torch.device("privateuseone", 0)  # which is hal:0 once the device has its name
 ON_HOST = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)  # whose kernels for views touch no memory
+
+Results = list[tuple[Layout, torch.dtype] | None]
 
 _set = torch.ops.aten.set_.source_Storage_storage_offset
 # PyTorch and its users tell storages apart by address. These are distinct, and nothing lies at them.
@@ -39,28 +42,9 @@ class Memory:
         self.lazy: storage.Storage | None = None  # until the first write
 
     def value(self, dtype: DType) -> Node:
-        count = -(-self.nbytes // dtype.itemsize)
         if self.lazy is None:
-            return ops.const(0, dtype, (count,))
-        node = self.lazy.value()
-        if node.dtype == dtype:
-            return node
-        if node.dtype in dtypes.COMPLEX and dtypes.real_of(node.dtype) == dtype:
-            return as_real(node)
-        if (
-            dtype in dtypes.COMPLEX
-            and dtypes.real_of(dtype) == node.dtype
-            and self.nbytes % dtype.itemsize == 0
-        ):
-            return as_complex(reshaped(node, (count, 2)))
-        return storage.holding(self.bytes(0, count, dtype)).value()
-
-    def bytes(self, start: int, count: int, dtype: DType) -> Buffer:
-        """Runs the record, and copies some elements into a new buffer."""
-        source = self.buffer()
-        copy, first = source.device.allocate(count, dtype), start * dtype.itemsize
-        source.device.queue.copy(copy, source, min(copy.nbytes, source.nbytes - first), 0, first)
-        return copy
+            return ops.const(0, dtype, (-(-self.nbytes // dtype.itemsize),))
+        return reinterpreted(self.lazy.value(), dtype)
 
     def buffer(self) -> Buffer:
         if self.lazy is None:
@@ -71,20 +55,13 @@ class Memory:
         return storage.finished(self.lazy)
 
     def write(self, node: Node) -> None:
-        old = None if self.lazy is None else self.lazy.value()
-        source = node.inputs[0] if node.op == "reshape" else node
-        if self.lazy is None or old is None or old.dtype != node.dtype:
-            self.lazy = storage.computed_by(
-                Node("reshape", (source,), node.shape, node.dtype), discovery.device()
-            )
-        else:
-            new = Node("reshape", (source,), old.shape, node.dtype)
-            storage.write({self.lazy: new}, discovery.device(), keep_if_bad=False)
+        write({self: node})
 
     def clone(self) -> torch.UntypedStorage:
         copy = Memory(self.nbytes)
-        if self.lazy is not None:
-            copy.write(self.lazy.value())
+        with storage.lock:
+            if self.lazy is not None:
+                copy.write(self.lazy.value())
         return copy.as_storage()
 
     def as_storage(self) -> torch.UntypedStorage:
@@ -93,6 +70,22 @@ class Memory:
         # `deepcopy` calls this, as PyTorch has no allocator for the device. It also keeps the memory alive.
         made.clone = self.clone
         return made  # type: ignore[no-any-return]
+
+
+def write(values: dict[Memory, Node]) -> None:
+    """Lowerings look through a storage's node, to memory that a run may overwrite. So the record must not run
+    between reading an operator's operands and writing all of its results: `storage.lock` is held throughout.
+    """
+    nodes = {}
+    for memory, node in values.items():
+        if memory.lazy is None or memory.lazy.value().dtype != node.dtype:
+            memory.lazy, shape = storage.Storage(None), node.shape
+        else:
+            shape = memory.lazy.value().shape
+        nodes[memory.lazy] = Node(
+            "reshape", node.inputs if node.op == "reshape" else (node,), shape, node.dtype
+        )
+    storage.write(nodes, discovery.device(), keep_if_bad=False)
 
 
 def flush() -> None:
@@ -117,11 +110,18 @@ def place_on(tensor: torch.Tensor, memory: torch.UntypedStorage, layout: Layout)
     return tensor
 
 
-def new_tensor(layout: Layout, dtype: torch.dtype, value: Node | None = None) -> torch.Tensor:
+def new_tensor(layout: Layout, dtype: torch.dtype) -> torch.Tensor:
     memory = Memory(sizes.estimate(layout.span) * dtype.itemsize)
-    if value is not None and memory.nbytes:
-        memory.write(layouts.stored(value, layout))
     return place_on(torch._C._acc.create_empty_tensor((), dtype), memory.as_storage(), layout)
+
+
+def new_tensors(results: Results, nodes: Sequence[Node | None]) -> list[Any]:
+    made, values = [result and new_tensor(*result) for result in results], {}
+    for tensor, result, node in zip(made, results, nodes):
+        if isinstance(tensor, torch.Tensor) and result and node is not None and 0 not in node.shape:
+            values[memory_of(tensor)] = layouts.stored(node, result[0])
+    write(values)
+    return made
 
 
 def node_of(tensor: torch.Tensor) -> Node:
@@ -163,15 +163,10 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
     """Runs what is recorded and waits for it. It takes no kernel, whatever the tensor is a view of."""
     host = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
     if host.numel():
-        memory, layout, nbytes = memory_of(tensor), layout_of(tensor), host.untyped_storage().nbytes()
-        whole = memory.buffer()
-        part = (
-            whole
-            if nbytes == whole.nbytes
-            else memory.bytes(
-                int(tensor.storage_offset()), sizes.estimate(layout.span), dtype_of(tensor.dtype)
-            )
-        )
+        part = whole = memory_of(tensor).buffer()
+        if (nbytes := host.untyped_storage().nbytes()) != whole.nbytes:
+            part = whole.device.allocate(nbytes, dtypes.uint8)
+            whole.device.queue.copy(part, whole, nbytes, 0, int(tensor.storage_offset()) * tensor.itemsize)
         transfers.download(part, host)
     host = host.conj() if tensor.is_conj() else host
     return torch._neg_view(host) if tensor.is_neg() else host
