@@ -165,7 +165,11 @@ class Plan:
         if fused.messages or inherits:
             faults = [Fault(*pair) for pair in zip(outputs[len(fused.checks) :], fused.messages)]
             needs = self.program.inputs_needed if inherits else [()] * len(fused.checks)
-            inherited = [[f for i in positions for f in inputs[i].faults] for positions in needs]
+            holders: dict[Fault, set[int]] = {}  # a model's weights all hold the same few
+            for i, buffer in enumerate(inputs):
+                for fault in buffer.faults:
+                    holders.setdefault(fault, set()).add(i)
+            inherited = [[f for f, held in holders.items() if not held.isdisjoint(x)] for x in needs]
             for buffer, checks, earlier in zip(outputs, fused.checks, inherited):
                 buffer.faults = combined_faults([*earlier, *(faults[i] for i in sorted(checks))])
 

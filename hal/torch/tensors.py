@@ -12,7 +12,7 @@ import torch
 from hal.aten import layouts, transfers
 from hal.aten.layouts import Layout
 from hal.aten.movement import reinterpreted
-from hal.aten.operands import dtype_of, neg
+from hal.aten.operands import dtype_of, neg, reshaped
 from hal.aten.pointwise import conjugate
 from hal.base import dtypes, sizes
 from hal.base.dtypes import DType
@@ -125,7 +125,11 @@ def new_tensors(results: Results, nodes: Sequence[Node | None]) -> list[Any]:
 
 
 def node_of(tensor: torch.Tensor) -> Node:
-    return _signed(tensor, layouts.read(memory_of(tensor).value(dtype_of(tensor.dtype)), layout_of(tensor)))
+    memory = memory_of(tensor)
+    value = memory.value(dtype_of(tensor.dtype))
+    if tensor.nbytes == memory.nbytes and tensor.is_contiguous():
+        return _signed(tensor, value if value.shape == tensor.shape else reshaped(value, tensor.shape))
+    return _signed(tensor, layouts.read(value, layout_of(tensor)))
 
 
 def _signed(tensor: torch.Tensor, value: Node) -> Node:
@@ -138,6 +142,8 @@ def assign(tensor: torch.Tensor, value: Node) -> None:
     if 0 in value.shape:
         return
     layout, memory = layout_of(tensor), memory_of(tensor)
+    if tensor.nbytes == memory.nbytes and tensor.is_contiguous():
+        return memory.write(_signed(tensor, value))
     if len(layout.order) < sum(n != 1 for n in layout.shape):
         raise RuntimeError(
             "more than one element of the written-to tensor refers to a single memory location"
