@@ -66,7 +66,7 @@ def test_training_follows_eager(name):
     assert compiles[0] == compiles[-1]
 
 
-@pytest.mark.parametrize("name", ["resnet", "gpt2"])
+@pytest.mark.parametrize("name", ["bert", "resnet", "gpt2", "llama"])
 def test_models(name):
     from tests import torch_models
 

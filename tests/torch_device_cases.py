@@ -1,6 +1,7 @@
 """The lazy device. `test_torch_compile.py` runs these in a process of their own."""
 
 import copy
+import importlib
 import io
 import pickle
 import random
@@ -12,9 +13,11 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import hal
-import hal.torch
 from hal.lazy import storage
 from tests.torch_support import Transformer, compiled, learners, train
+
+torch.ones(1, requires_grad=True).backward()  # autograd counts the devices now, before there is hal
+importlib.import_module("hal.torch")
 
 pytestmark = pytest.mark.filterwarnings("error::hal.torch.FallbackWarning")
 
@@ -133,6 +136,23 @@ def test_autocast_and_compile():
     same(compiled(moved)(x.to("hal")), expected)
     with torch.autocast("hal", torch.bfloat16):
         same(moved(x.to("hal")), expected.bfloat16(), rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(kind):
+    layer, x = kind(4, 4), torch.randn(2, 3, 4)
+    moved = copy.deepcopy(layer).to("hal")
+    layer(x)[0].sin().sum().backward()
+    moved(x.to("hal"))[0].sin().sum().backward()
+    same(moved.weight_hh_l0.grad, layer.weight_hh_l0.grad)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_the_fused_encoder_layer(norm_first):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(2, 5, 16), torch.ones(2, 5, dtype=torch.bool).triu(3)
+    same(copy.deepcopy(layer).to("hal")(x.to("hal"), None, padding.to("hal")), layer(x, None, padding))
 
 
 def test_a_fallback_is_counted_and_named():

@@ -28,7 +28,7 @@ def _multi_head_attention(
 ) -> tuple[Tensor, Tensor | None]:
     """The mask hides where it is not zero. One of type 1 is [batch, keys]."""
     q, k, v = (
-        functional.linear(*part).unflatten(-1, (heads, -1)).transpose(1, 2)
+        torch.unflatten(functional.linear(*part), -1, (heads, -1)).transpose(1, 2)
         for part in zip((query, key, value), weight.chunk(3), bias.chunk(3))
     )
     seen = None if mask is None else (mask[:, None, None] if mask_type == 1 else mask) == 0
@@ -40,11 +40,9 @@ def _multi_head_attention(
     return functional.linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias), shares
 
 
-def _encoder_layer(
-    x: Tensor, *given: Any, mask: Tensor | None = None, mask_type: int | None = None
-) -> Tensor:
+def _encoder_layer(x: Tensor, *given: Any, mask: Any = None, mask_type: Any = None) -> Tensor:
     attention, (gelu, norm_first, eps), norms, layers = given[:6], given[6:9], given[9:13], given[13:17]
-    mask, mask_type = (*given[17:], *(mask, mask_type)[len(given) - 17 :])
+    mask, mask_type = given[17:] + (mask, mask_type)[len(given) - 17 :]
 
     def attend(x: Tensor) -> Tensor:
         return _multi_head_attention(x, x, x, *attention, mask, False, False, mask_type)[0]  # type: ignore[call-arg]

@@ -112,6 +112,8 @@ def register() -> None:
         raise ImportError(f"PyTorch has room for one added device, and {taken!r} has taken it")
     _setup_privateuseone_for_python_backend(NAME, module)
     _register_kernels()
+    # Autograd starts a thread for each device at its first use, and so may have none for this one.
+    torch.autograd.set_multithreading_enabled(False)
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
     torch.serialization.register_package(0, lambda saved: None, _restored)
