@@ -39,7 +39,8 @@ def _standard_calls(gpu: bool) -> Iterator[_Standard]:
         yield _Standard("gemm", xp.matmul, [square] * 2, dtype)
     for n in (large // 16, large // 4, large // 4 + 1, large + 1) if gpu else ():
         yield _Standard("gemm", xp.matmul, [(n, n), (n, n)])
-    for m, n, k in ((70, 90, 120), (300, 256, 200), (900, 1000, 768), (1100, 1536, 1300)):
+    varied = [(70, 90, 120), (300, 256, 200), (900, 1000, 768), (1100, 1536, 1300)]
+    for m, n, k in varied + [(4000, 4200, 3800)] * gpu:
         yield _Standard("gemm", xp.matmul, [(m, k), (k, n)], usual, varying=True)
     yield _Standard("batched gemm", xp.matmul, [(large // 16, 128, 128)] * 2, usual)
     yield _Standard("transposed gemm", lambda a, b: a.mT @ b, [square] * 2, usual)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from functools import partial
 
-from hal.base import sizes
+from hal.base import dtypes, sizes
 from hal.base.sizes import Size, estimate
+from hal.fusion import expr
 from hal.fusion.region import Stage, volume
 from hal.kir.target import Target
 from hal.schedules.collector import Collector
@@ -39,7 +40,18 @@ def _candidates(product: Product, target: Target, rows: int) -> list[Multiplier]
     each = sum(x.dtype.itemsize for x in product.sums)
     edges = [(h, w) for h in _EDGES for w in _EDGES if h <= tallest and w <= widest]
     fitting = [(h, w) for h, w in edges if h * w * each <= _SUM_BYTES] or edges[:1]
+    if rows <= SIDE and product.left.dtype == dtypes.float32 and _is_misaligned(product, target):
+        return [
+            Plain(h, w) for h, w in fitting
+        ]  # the loads bound it, and these are quicker with single elements
     return list(dict.fromkeys(multiplier_for(product, target, h, w) for h, w in fitting))
+
+
+def _is_misaligned(product: Product, target: Target) -> bool:
+    """Whether the right operand is read as it is, but only an element at a time."""
+    x = expr.narrowed(product.rights[0])
+    axes = product.n, product.k
+    return x.op == "load" and all(lanes.vector_width([(x.attr, x.at)], axis, target) == 1 for axis in axes)
 
 
 def _step_time(tile: Multiplier) -> float:
@@ -91,7 +103,9 @@ def multiplier_for(product: Product, target: Target, height: int, width: int) ->
 def _tuned_multiplier(out: Collector, product: Product, default: Multiplier) -> Multiplier:
     def fits(tile: Multiplier) -> bool:
         nbytes = tile.height * tile.width * sum(x.dtype.itemsize for x in product.sums)
-        return nbytes <= _SUM_BYTES and tile == multiplier_for(product, out.target, tile.height, tile.width)
+        return nbytes <= _SUM_BYTES and (
+            isinstance(tile, Plain) or tile == multiplier_for(product, out.target, tile.height, tile.width)
+        )
 
     space = dict.fromkeys(("height", "width"), _EDGES)
     return out.choose("simt.tile", product, default, space, fits)

@@ -10,16 +10,19 @@ from hal.base import sizes
 from hal.base.sizes import Size
 from hal.fusion.expr import narrowed
 from hal.kir.target import MatrixInstruction, Target
-from hal.schedules.points import KernelBuilder
+from hal.schedules.points import KernelBuilder, Point
 from hal.schedules.product import Product
 from hal.schedules.simt.fragments import multiply_add, position, sharers
 from hal.schedules.simt.lanes import LANES
 from hal.schedules.simt.slices import READ, Slices, TurnedSlices
-from hal.schedules.simt.tiles import Sums, Tile, prefetch, runs_along_depth
+from hal.schedules.simt.tiles import Sums, Tile, runs_along_depth
 
 _SUBGROUPS_DOWN = 2
 _FEW_SUMS = 16 << 10  # bytes; they leave a tile's lanes the registers for two slices at a time
 _DEEP = 256  # steps
+_LINE_BYTES, _LARGE_BYTES = 64, 4 << 20
+_FEW_USES = 128
+_AHEAD = 3  # slices
 
 
 def smallest_tile(instruction: MatrixInstruction, target: Target) -> tuple[int, int]:
@@ -106,7 +109,7 @@ class Matrix(NamedTuple):
                 operand.publish(buffer)
             k.barrier()
             fetch_next(tile.depth.start + (k.size(number) + 1) * steps)
-            prefetch(k, product, tile, self, tile.depth.start + k.size(number) * steps)
+            _prefetch(k, product, tile, self, tile.depth.start + k.size(number) * steps)
             for first, *others in slices:
                 columns = [other.read(buffer, edge, across, run) for other in others]
                 for i, parts in enumerate(first.read(buffer, top, down, m)):
@@ -128,3 +131,26 @@ class Matrix(NamedTuple):
                 for own in sums
             ]
             yield Sums(top + left.line(i, row + offset, down, m), edge + group * run * across, values)
+
+
+def _prefetch(k: KernelBuilder, product: Product, tile: Tile, multiplier: Matrix, first: Size) -> None:
+    """Sends for a later slice of each large operand that few tiles read. With only the next one in flight,
+    a group would wait for memory at every slice."""
+    steps = multiplier.steps(product)
+    sides = [(product.left, product.m, tile.rows, multiplier.height, product.n)]
+    sides += [(x, product.n, tile.columns, multiplier.width, product.m) for x in product.rights]
+    for operand, across, span, count, other in sides:
+        x = narrowed(operand)
+        if x.op != "load" or x.children or sizes.estimate(other.extent) > _FEW_USES:
+            continue
+        if sizes.estimate(across.extent * product.k.extent) * x.dtype.itemsize < _LARGE_BYTES:
+            continue
+        each, by_depth = _LINE_BYTES // x.dtype.itemsize, runs_along_depth(x, across, product.k)
+        lines, length = (count, steps) if by_depth else (steps, count)
+        pieces = -(-length // each)
+        for number in k.range(k.lane(), lines * pieces, k.lane_count):
+            line, piece = k.size(number // pieces), k.size(number % pieces) * each
+            own, step = (line, piece) if by_depth else (piece, line)
+            at = {across: span.start + own, product.k: first + _AHEAD * steps + step}
+            with k.when((k.value(own) < span.length) & (k.value(at[product.k]) < tile.depth.end)):
+                Point(k, {**tile.where, **at}).prefetch(x.attr, x.at, 2)

@@ -18,7 +18,7 @@ from hal.kir.ir import Value
 from hal.schedules.points import KernelBuilder, Point, lane
 from hal.schedules.product import Product
 from hal.schedules.simt.lanes import LANES, power_of_two, vector_width
-from hal.schedules.simt.tiles import Sums, Tile, prefetch, runs_along_depth
+from hal.schedules.simt.tiles import Sums, Tile, runs_along_depth
 from hal.schedules.spans import Span, held
 
 SIDE = 16  # lanes along each edge of the square
@@ -150,7 +150,6 @@ class Plain(NamedTuple):
                 operand.publish()
             k.barrier()
             fetch(tile.depth.start + (k.size(number) + 1) * steps)
-            prefetch(k, product, tile, self, tile.depth.start + k.size(number) * steps)
             with k.when(is_needed):
                 for step in k.range(steps, unroll=min(steps, max(_UNROLLED // (down * across), 1))):
                     runs = left.read(k.size(step), y)

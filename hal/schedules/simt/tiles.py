@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from hal.base.sizes import Axis, Size, estimate
+from hal.base.sizes import Axis, Size
 from hal.fusion import expr
 from hal.fusion.expr import Expr
 from hal.fusion.region import step_along
@@ -14,9 +14,6 @@ from hal.schedules.points import KernelBuilder, Point, Where, lane, store_togeth
 from hal.schedules.product import Product
 from hal.schedules.spans import Span, below
 
-_LINE_BYTES, _LARGE_BYTES = 64, 4 << 20
-_FEW_USES = 128
-_AHEAD = 3  # slices
 _TOGETHER = 16  # results whose epilogue's loads are in flight at once
 
 
@@ -55,29 +52,6 @@ def runs_along_depth(x: Expr, across: Axis, depth: Axis) -> bool:
     """Whether an operand's neighbours in memory are neighbours in depth."""
     places = [y.at for y in expr.loads([x]) if {across, depth} <= y.leaves]
     return sum(step_along(at, depth) - step_along(at, across) for at in places) < 0
-
-
-def prefetch(k: KernelBuilder, product: Product, tile: Tile, multiplier: Multiplier, first: Size) -> None:
-    """Sends for a later slice of each large operand that few tiles read. With only the next one in flight,
-    a group would wait for memory at every slice."""
-    steps = multiplier.steps(product)
-    sides = [(product.left, product.m, tile.rows, multiplier.height, product.n)]
-    sides += [(x, product.n, tile.columns, multiplier.width, product.m) for x in product.rights]
-    for operand, across, span, count, other in sides:
-        x = expr.narrowed(operand)
-        if x.op != "load" or x.children or estimate(other.extent) > _FEW_USES:
-            continue
-        if estimate(across.extent * product.k.extent) * x.dtype.itemsize < _LARGE_BYTES:
-            continue
-        each, by_depth = _LINE_BYTES // x.dtype.itemsize, runs_along_depth(x, across, product.k)
-        lines, length = (count, steps) if by_depth else (steps, count)
-        pieces = -(-length // each)
-        for number in k.range(k.lane(), lines * pieces, k.lane_count):
-            line, piece = k.size(number // pieces), k.size(number % pieces) * each
-            own, step = (line, piece) if by_depth else (piece, line)
-            at = {across: span.start + own, product.k: first + _AHEAD * steps + step}
-            with k.when((k.value(own) < span.length) & (k.value(at[product.k]) < tile.depth.end)):
-                Point(k, {**tile.where, **at}).prefetch(x.attr, x.at, 2)
 
 
 def finish(
