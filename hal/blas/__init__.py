@@ -3,6 +3,7 @@
 Storage orders, transposes, offsets, leading dimensions and increments are views. Leading axes are a batch.
 """
 
+from hal.blas.buffers import matrix, vector
 from hal.blas.images import col2im, convgemm, im2col
 from hal.blas.level1 import (
     asum,
@@ -28,8 +29,7 @@ from hal.blas.updates import ger, gerc, geru, her, her2, hpr, hpr2, spr, spr2, s
 __all__ = [
     "asum", "axpy", "col2im", "convgemm", "copy", "dot", "dotc", "dotu", "gbmv", "gemm", "gemv", "ger",
     "gerc", "geru", "had", "hbmv", "hemm", "hemv", "her", "her2", "her2k", "herk", "hpmv", "hpr", "hpr2",
-    "iamax",
-    "iamin", "im2col", "imax", "imin", "nrm2", "omatcopy", "rot", "rotg", "rotm", "rotmg",
+    "iamax", "iamin", "im2col", "imax", "imin", "matrix", "nrm2", "omatcopy", "rot", "rotg", "rotm", "rotmg",
     "sbmv", "scal", "spmv", "spr", "spr2", "sum", "swap", "symm", "symv", "syr", "syr2", "syr2k", "syrk",
-    "tbmv", "tbsv", "tpmv", "tpsv", "trmm", "trmv", "trsm", "trsv",
+    "tbmv", "tbsv", "tpmv", "tpsv", "trmm", "trmv", "trsm", "trsv", "vector",
 ]  # fmt: skip

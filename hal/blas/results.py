@@ -84,7 +84,8 @@ class Result:
         self.is_plain = array._is_whole() and self.layout == views.dense_layout(array.shape)
         # Read with the numbers that it is written with, a view is evidently updated point for point.
         steps = (views.strided_step(self.layout),) if array._signature[4] else ()
-        self.old = widen(views.read(base, steps))
+        self.stored = views.read(base, steps)
+        self.old = widen(self.stored)
         self.part = part and part(self.old)
 
     def factor(self, name: str, given: Scalar, real: bool = False) -> Factor:

@@ -34,7 +34,7 @@ def _widened(**arrays: Array) -> list[Array]:
 def swap(x: Array, y: Array, /) -> tuple[Array, Array]:
     """Exchanges x and y."""
     first, second = both = _pair(x, y)
-    write_both(both, _instead(first.old, second.old), _instead(second.old, first.old))
+    write_both(both, _instead(first.stored, second.stored), _instead(second.stored, first.stored))
     return x, y
 
 

@@ -146,8 +146,8 @@ class Variants:
 
 
 def _small(values: dict[Symbol, int]) -> dict[Symbol, Size]:
-    """The commonest sizes of small products stay fixed, which lets them move in wide accesses."""
-    if {*values.values()} <= {16, 32, 64}:
+    """Small square products of the commonest sizes stay fixed, which lets them move in wide accesses."""
+    if {*values.values()} in ({16}, {32}, {64}):
         return dict(values)
     return {x: Symbol(x.name, _SMALL_HINT).size for x, n in values.items() if n > _BUCKETS[0][0]}
 

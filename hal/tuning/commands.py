@@ -1,6 +1,7 @@
 """The commands `hal tune` and `hal records`."""
 
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -58,6 +59,8 @@ def tune(
     if device:
         os.environ["HAL_DEVICE"] = chosen.name
     watched = programs.named(program, arguments) if program else programs.standard(chosen)
+    if math.isnan(seconds):
+        raise click.BadParameter("nan is not a number", param_hint="--seconds")
     session = Session(seconds, fresh and fresh.absolute())
     click.echo(f"Running {program or 'the standard shapes'} once", err=True)
     session.watch(watched)

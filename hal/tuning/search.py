@@ -89,6 +89,8 @@ class Search:
         try:
             with _rejecting():
                 trials, pairs = self._trials(subject, {**self.found, subject: record})
+                for _, new in pairs:
+                    new.case.reference()  # before a candidate can harm the inputs
                 if not pairs or (speedup := self._track.speedup(pairs)) is None:
                     return "no faster"
                 _check(pairs)  # last, since on a fast device it takes the longest

@@ -28,6 +28,7 @@ class Case:
 
     def __init__(self, call: Call) -> None:
         self.call, self.device = call, call.plan.device
+        self._reference: list[NDArray[Any]] = []
         self._initial: dict[int, Buffer] = {}  # of the inputs that a run overwrites
         for i, buffer in enumerate(call.inputs):
             buffer.write(telling(buffer.numpy(), i in call.plan.overwritten))
@@ -42,9 +43,9 @@ class Case:
         more = ["..."] * (len(call.inputs) > _NAMED_INPUTS) + ["(sizes vary)"] * bool(call.plan.values)
         return " ".join([call.title, *inputs, *more])
 
-    @cached_property
     def reference(self) -> list[NDArray[Any]]:
-        return Trial(self, []).results()
+        self._reference = self._reference or Trial(self, []).results()
+        return self._reference
 
     def restore(self) -> None:
         for i, initial in self._initial.items():
@@ -74,7 +75,7 @@ class Trial:
         return launches(self._plan.program) == launches(other._plan.program)
 
     def is_right(self) -> bool:
-        reference = self.case.reference
+        reference = self.case.reference()
         return all(map(agrees, self.results(), reference))
 
     def results(self) -> list[NDArray[Any]]:

@@ -54,6 +54,7 @@ CASES = {
     ),
     "chain_of_matmuls": (lambda x, a, b: abs(x @ a) @ b, [(70, 8), (8, 12), (12, 9)]),
     "attention": (attention, [(1, 17, 8)] * 3),
+    "attention_with_split_keys": (attention, [(1, 3, 8), (1, 1000, 8), (1, 1000, 8)]),
     "scan_of_rows": (lambda x: xp.cumulative_sum(x, axis=1), [(3, 150)]),
     "scan_of_columns": (lambda x: xp.cumulative_sum(x, axis=0), [(20, 9)]),
     "long_scan": (xp.cumulative_sum, [(9001,)]),
