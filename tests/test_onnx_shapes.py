@@ -224,3 +224,17 @@ def test_minilm_at_any_batch_and_length():
 
     costs = check(model, [feeds(*sizes) for sizes in [(2, 40), (3, 33), (2, 257), (7, 61)]], 1e-4)
     assert costs == [(1, 1), FREE, FREE, FREE]
+
+
+def test_attention_with_a_growing_cache():
+    model = model_of(
+        """g (float[1, n, 16] q, float[1, n, 8] k, bool[n, t] mask, float[1, 2, p, 4] past) => (y, a, b) {
+            y, a, b = Attention <q_num_heads = 4, kv_num_heads = 2, is_causal = 1> (q, k, k, mask, past, past)
+        }""",
+        23,
+    )
+    runs = [
+        (floats(1, n, 16), floats(1, n, 8), floats(n, p + n) > -1, floats(1, 2, p, 4))
+        for n, p in [(3, 5), (4, 7), (1, 9), (1, 10)]
+    ]
+    assert check(model, runs)[1::2] == [FREE, FREE]

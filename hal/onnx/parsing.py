@@ -149,7 +149,7 @@ class Parser:
         if op.type == "Constant":
             self._constant(op.outputs[0] or Name(""), _constant_value(op))
             return []
-        if op.type not in LOWERINGS:
+        if _has_body(schema):
             inputs, outputs = ([x.text if x else "" for x in names] for names in (op.inputs, op.outputs))
             call = helper.make_node(node.op_type, inputs, outputs)
             for name, x in (defaults | attributes).items():
@@ -185,7 +185,7 @@ class Parser:
             oldest = defs.get_schema(kind, max(opset, OLDEST_OPSET.get(kind, 7)), domain).since_version
             if kind != "Constant" and not oldest <= schema.since_version <= NEWEST_OPSET:
                 self._missing.add(f"{kind} of opset {opset}")
-        elif not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
+        elif not _has_body(schema):
             self._missing.add(op.type)
             return None
         return schema
@@ -256,6 +256,10 @@ class Parser:
         for inner in ops:
             inner.name = f"{inner.type} within {op.type} {op.name}".strip()
         return _needed_for(filter(None, op.outputs), ops)[0]
+
+
+def _has_body(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def _type_proto(x: Any) -> onnx.TypeProto:

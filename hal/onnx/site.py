@@ -75,6 +75,11 @@ class Site:
     def wants(self, output: int) -> bool:
         return output < len(self.op.outputs) and self.op.outputs[output] is not None
 
+    def defined(self, operands: Sequence[Traced]) -> Inline:
+        """The operators by which the standard defines this one."""
+        assert self.op.expand is not None
+        return Inline(self.op.expand(operands))
+
     def lookup(self, name: Name | None) -> Traced:
         return None if name is None else self._known.get(name, name.constant)
 

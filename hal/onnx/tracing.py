@@ -100,14 +100,12 @@ class Tracer:
 
     def _lowered(self, op: Op) -> Any:
         """A lowering that can't see that sizes agree is tried again, with more and more of them settled."""
-        operands = [name and self._known.get(name, name.constant) for name in op.inputs]
+        operands: list[Any] = [name and self._known.get(name, name.constant) for name in op.inputs]
         attempts: list[Callable[[list[Any]], list[Any]]] = [self._fixed, self._matched]
         while True:
             try:
-                if op.expand:
-                    return Inline(op.expand(operands))
                 site = Site(op, self._session, self._symbols, self._facts, self._known)
-                return LOWERINGS[op.type](site, *operands)
+                return LOWERINGS[op.type](site, *operands) if op.type in LOWERINGS else site.defined(operands)
             except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError) as error:
                 nodes = [x for x in operands if isinstance(x, Node)]
                 if not attempts or not any(isinstance(n, Poly) for x in nodes for n in x.shape):

@@ -1,6 +1,7 @@
 """Importing this fills `hal.onnx.table`. An operator that it lacks is expanded by its standard definition."""
 
 from hal.onnx.lowerings import (  # noqa: F401
+    attention,
     control,
     detection,
     indexing,

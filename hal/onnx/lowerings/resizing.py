@@ -121,7 +121,9 @@ def resize(site: Site, x: Node, *given: Node | None) -> Node:
         raise ValueError("it needs scales or sizes")
     y, inside, crops = x, ops.const(True, dtypes.bool_), transform == "tf_crop_and_resize"
     repeats = mode == "nearest" and transform == "asymmetric" and site["nearest_mode"] in (None, "floor")
-    for i, (axis, extent, to) in enumerate(zip(axes, extents, stretches)):
+    # Reading along the last axis costs the most, so it is done while the array is smallest.
+    grows = site.symbols.value(stretches[-1].length - extents[-1]) > 0
+    for i, (axis, extent, to) in [*enumerate(zip(axes, extents, stretches))][:: -1 if grows else 1]:
         is_same = to.length == extent or site.symbols.equal(to.length, extent)
         if is_same and not crops and site.size(elementwise("eq", to.over, to.under)):
             continue
