@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hal.array_api.statistics import widen
 from hal.base import dtypes
 from hal.base.errors import DeviceMismatchError
 from hal.base.sizes import Shape
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers.floats import widen
 from hal.lazy.array import Array, node_of
 from hal.lazy.jit import jit
 

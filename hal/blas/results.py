@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from hal.array_api.elementwise import conjugated, parts
-from hal.array_api.statistics import widen
 from hal.base import dtypes
 from hal.base.dtypes import DType
 from hal.base.sizes import Shape
@@ -17,6 +16,7 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
 from hal.graph.ops.patterns import place
+from hal.layers.floats import widen
 from hal.lazy import storage, views
 from hal.lazy.arithmetic import number_node
 from hal.lazy.array import Array, from_node, node_of, overwrite

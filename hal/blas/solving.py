@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hal.array_api.statistics import widen
 from hal.base import sizes
 from hal.base.sizes import Size
 from hal.blas import simd_solves, simt_solves
@@ -23,6 +22,7 @@ from hal.graph.control import sweep
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
 from hal.kir.target import Target
+from hal.layers.floats import widen
 
 _ROWS = {"simd": 128, "simt": 256}  # of a block
 _ROWS_OF_A_VECTOR = 512
