@@ -12,7 +12,7 @@ from hal.graph.node import Node
 from hal.graph.ops.reductions import identity
 from hal.graph.shapes import as_axes, as_axis
 from hal.layers.floats import Axes, average
-from hal.layers.floats import widen as widen
+from hal.layers.floats import widen
 from hal.lazy.array import Array
 
 
