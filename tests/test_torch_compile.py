@@ -115,6 +115,26 @@ def test_inputs_may_overlap():
     assert x.tolist() == [0, 1, 3, 5, 7, 9]
 
 
+def test_written_inputs_may_interleave():
+    def function(a, b):
+        a.copy_(a.flip(0) + b)
+        b.copy_(b.flip(0) * 2)
+
+    x = randn(6, 8)
+    expected = x.clone()
+    with pytest.warns(hal.dynamo.FallbackWarning, match="another input"):
+        compiled(function)(x[:, :4], x[:, 4:])
+    function(expected[:, :4], expected[:, 4:])
+    assert_close(x, expected)
+
+
+def test_a_hook_may_change_the_strides_of_saved_tensors():
+    x, w = randn(5, 4, requires_grad=True), randn(3, 1, requires_grad=True).expand(3, 4)
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.contiguous(), lambda saved: saved):
+        y = compiled(lambda x, w: (x @ w.t()).sin())(x, w)
+    assert_close(*(torch.autograd.grad(z.sum(), (x, w)) for z in (y, (x @ w.t()).sin())))
+
+
 def test_a_cache_is_updated_where_it_lies():
     def function(cache, at, value):
         return cache.index_copy_(0, at, value).sum(0)

@@ -28,6 +28,7 @@ class Options(NamedTuple):
     device: Device | None
     weights: frozenset[int]  # the positions of the inputs that are parameters and buffers
     freeze: bool
+    backward: bool
 
 
 def compile_graph(module: fx.GraphModule, options: Options) -> Callable[[list[Any]], Any]:
@@ -64,10 +65,12 @@ def _guests(graph: fx.Graph) -> dict[fx.Node, torch.device]:
 
 
 def _with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
-    """PyTorch's kernels don't always give the strides that tracing foresaw."""
-    if tensor.stride() == strides or 0 in strides:
+    """PyTorch's kernels, and hooks on saved tensors, don't always give the strides that tracing foresaw."""
+    found = tensor.stride()
+    if found == strides or all(a == b or n < 2 for a, b, n in zip(found, strides, tensor.shape)):
         return tensor
-    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+    distinct = tensor[tuple(slice(None if stride else 1) for stride in strides)]
+    return tensor.new_empty_strided(distinct.shape, strides).copy_(distinct).expand(tensor.shape)
 
 
 class _Program:
@@ -87,6 +90,8 @@ class _Program:
         self.lines.append(f"{self._new(inputs)} = args; args.clear()")
         for node in sorted(inputs, key=lambda x: isinstance(_example(x), torch.Tensor)):
             self.lines += self._symbols.bind(self._names[node], _example(node))
+        for node in inputs if options.backward else ():  # no guard has looked at them
+            self._conform(node)
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 self._constant(node)
@@ -183,10 +188,14 @@ class _Program:
                 f"{self._name(count_fallback)}({self._name(str(node.target))}, {self._name(reason)})"
             )
         self._in_torch(node)
+        self.lines += self._symbols.bind(self._names[node], _example(node))
+        if not is_view(node):
+            self._conform(node)
+
+    def _conform(self, node: fx.Node) -> None:
         name, example = self._names[node], _example(node)
-        self.lines += self._symbols.bind(name, example)
-        is_new = isinstance(example, torch.Tensor) and example.layout == torch.strided and not is_view(node)
-        if is_new and example.device.type != "hal" and all(map(self._symbols.knows, example.stride())):
+        is_plain = isinstance(example, torch.Tensor) and example.layout == torch.strided
+        if is_plain and example.device.type != "hal" and all(map(self._symbols.knows, example.stride())):
             strides = "".join(f"{self._symbols.source(n)}, " for n in example.stride())
             self.lines.append(f"{name} = {self._name(_with_strides)}({name}, ({strides}))")
 

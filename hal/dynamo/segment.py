@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -45,6 +46,10 @@ def base_of(node: fx.Node) -> fx.Node:
     return base_of(operand(node)) if is_view(node) else node
 
 
+def _storage(node: fx.Node) -> int:
+    return int(node.meta["val"].untyped_storage()._cdata)
+
+
 class Result(NamedTuple):
     """A tensor that a run makes."""
 
@@ -76,6 +81,7 @@ class Segment:
         self.own: dict[fx.Node, None] = {}
         self._values: dict[fx.Node, Any] = {}
         self._memory: dict[fx.Node, Node] = {}
+        self._sharers: dict[int, list[fx.Node]] = defaultdict(list)  # the inputs in each storage
         self._scalars: dict[tuple[str | fx.Node, DType], Node] = {}
         self._writes: dict[fx.Node, Node] = {}
         self._flags: list[tuple[Node, Check]] = []
@@ -108,6 +114,7 @@ class Segment:
             return self._scalar(node, dtype)
         layout = self._symbols.layout(example)
         self._memory[node] = Node("input", (), layout.memory_shape, dtype)
+        self._sharers[_storage(node)].append(node)
         value = read(self._memory[node], layout)
         value = conjugate(value) if example.is_conj() else value
         return neg(value) if example.is_neg() else value
@@ -174,11 +181,21 @@ class Segment:
         example = target.meta["val"]
         if target not in self._memory or example.is_conj() or example.is_neg():
             raise NotImplementedError("it writes to something other than a plain input")
+        targets = [target, *([base_of(source)] if base_of(source) in self._writes else [])]
+        if any(self._may_overlap(x, other) for x in targets for other in self._aliases(x)):
+            raise NotImplementedError("it writes to memory that another input may lie in")
         value = ops.broadcast(relabelled(converted(value, old.dtype), old.shape), old.shape)
         memory = self._memory[target]
         self._writes[target] = ops.reshape(
             written(memory, self._symbols.layout(example), value), memory.shape
         )
+
+    def _aliases(self, node: fx.Node) -> list[fx.Node]:
+        return [other for other in self._sharers[_storage(node)] if other is not node]
+
+    def _may_overlap(self, *inputs: fx.Node) -> bool:
+        """AOTAutograd merges arguments that have an element in common, but not those that interleave."""
+        return not all(x.op == "placeholder" and self._symbols.layout(x.meta["val"]).is_dense for x in inputs)
 
     def finish(
         self, wanted: Sequence[fx.Node], extra: Sequence[Node], is_frozen: Callable[[fx.Node], bool]

@@ -43,7 +43,7 @@ def backend(
         metadata = None if backward or context is None else context.fw_metadata
         weights = frozenset(metadata.static_input_indices if metadata else ())
         with unset_fake_temporarily():
-            return compile_graph(graph, Options(chosen, weights, freeze))
+            return compile_graph(graph, Options(chosen, weights, freeze, backward))
 
     _equate_sizes(module)
     _reshape_for_views(module)
