@@ -14,7 +14,7 @@ _BEYOND_CORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
     _native_batch_norm_legit_functional as_strided_copy batch_norm_backward bucketize cauchy dist geometric
     ldexp log_normal mish_backward narrow_copy native_batch_norm permute_copy silu_backward tril_indices
-    triu_indices unbind_copy view_copy
+    triu_indices unbind_copy view_copy hann_window
 """
 # Their gradients have no lowering, so autograd is shown the parts.
 _DIFFERENTIATED = """
