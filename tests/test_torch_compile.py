@@ -1,3 +1,4 @@
+import copy
 import gc
 import importlib.metadata
 import pathlib
@@ -151,6 +152,17 @@ def test_results_have_eagers_strides():
 
     x = randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
     assert_close(compiled(function)(x), function(x), check_stride=True)
+
+
+def test_large_results_own_their_memory():
+    fast, x = compiled(lambda x: x + 1), torch.zeros(1 << 17, device=PLACE)
+    fast(x)
+    gc.collect()
+    before = hal.metrics().bytes_in_use
+    ends = [fast(x + i)[-2:] for i in range(3)]
+    assert [end.tolist() for end in (*ends, copy.deepcopy(ends[0]))] == [[1, 1], [2, 2], [3, 3], [1, 1]]
+    del ends
+    assert hal.metrics().bytes_in_use == before
 
 
 def test_autocast():
