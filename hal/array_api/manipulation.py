@@ -11,6 +11,7 @@ from hal.base import dtypes, sizes
 from hal.graph import ops, shapes
 from hal.graph.node import Node
 from hal.graph.shapes import as_axes, as_axis, as_shape, padded
+from hal.layers.axes import tile as tiled
 from hal.lazy.array import Array
 
 Axes = int | Iterable[int]
@@ -113,11 +114,7 @@ def _rolled(x: Array, shift: int, axis: int) -> Array:
 def tile(x: Array, repetitions: Any, /) -> Array:
     def build(x: Node) -> Node:
         counts = as_shape(repetitions, dtypes.bool_)
-        pairs = list(zip(padded(counts, x.ndim), padded(x.shape, len(counts))))
-        spread = ops.reshape(x, [m for _, n in pairs for m in (1, n)])
-        return ops.reshape(
-            ops.broadcast(spread, [m for pair in pairs for m in pair]), [c * n for c, n in pairs]
-        )
+        return tiled(ops.reshape(x, padded(x.shape, len(counts))), padded(counts, x.ndim))
 
     return compute(build, x)
 

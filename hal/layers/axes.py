@@ -1,5 +1,7 @@
 """Operations along one axis."""
 
+from collections.abc import Sequence
+
 from hal.base.sizes import Size
 from hal.graph import ops
 from hal.graph.node import Node
@@ -29,3 +31,10 @@ def top_k(x: Node, k: Size, axis: int = -1, largest: bool = True) -> tuple[Node,
     """The k greatest or least values in order, and their positions. Ties keep their order."""
     positions = narrow(ops.sort(x, axis, descending=largest, positions=True), axis, 0, k)
     return ops.take_along_axis(x, positions, axis, mode="clip"), positions
+
+
+def tile(x: Node, counts: Sequence[Size]) -> Node:
+    """x, repeated whole along each axis. There is a count for each."""
+    pairs = list(zip(counts, x.shape, strict=True))
+    spread = ops.reshape(x, [n for extent in x.shape for n in (1, extent)])
+    return ops.reshape(ops.broadcast(spread, [n for pair in pairs for n in pair]), [a * b for a, b in pairs])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.jax.lowering import Equation, Rule
-from hal.layers.axes import narrow, select
+from hal.layers.axes import narrow, select, tile
 
 # These say how to differentiate, place or schedule a value, and leave it as it is.
 _ANNOTATIONS = (
@@ -47,11 +47,6 @@ def _stack(e: Equation, *pieces: Node) -> Node:
     return ops.concat([ops.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in pieces], axis)
 
 
-def _tile(e: Equation, x: Node) -> Node:
-    pairs = [m for pair in zip(e.ints("reps"), x.shape) for m in pair]
-    return ops.reshape(ops.broadcast(ops.reshape(x, [m for n in x.shape for m in (1, n)]), pairs), e.shape)
-
-
 def _zeros(e: Equation, *like: Node) -> Node:
     return ops.const(0, e.dtype, e.shape)
 
@@ -72,7 +67,7 @@ RULES: dict[str, Rule] = {
     "split": _split,
     "squeeze": lambda e, x: ops.reshape(x, e.shape),
     "stack": _stack,
-    "tile": _tile,
+    "tile": lambda e, x: tile(x, e.ints("reps")),
     "transpose": lambda e, x: ops.transpose(x, e.ints("permutation")),
     "unstack": lambda e, x: [select(x, e.params["axis"], i) for i in range(len(e.results))],
     "zeros_like": _zeros,

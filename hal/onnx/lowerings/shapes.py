@@ -12,7 +12,7 @@ from hal.graph.ops import elementwise
 from hal.graph.ops.pointwise import as_node
 from hal.graph.shapes import as_axes, as_axis
 from hal.layers.arithmetic import add, at_most, div, equal, mul, sub
-from hal.layers.axes import narrow
+from hal.layers.axes import narrow, tile
 from hal.layers.floats import widen
 from hal.layers.padding import pad_by_mode
 from hal.onnx.site import Site
@@ -131,10 +131,8 @@ def expand(site: Site, x: Node, shape: Node) -> Node:
 
 
 @lowers("Tile")
-def tile(site: Site, x: Node, repeats: Node) -> Node:
-    pairs = list(zip(_extents(site, site.sizes(repeats)), x.shape, strict=True))
-    spread = ops.reshape(x, [n for extent in x.shape for n in (1, extent)])
-    return ops.reshape(ops.broadcast(spread, [n for pair in pairs for n in pair]), [a * b for a, b in pairs])
+def tiled(site: Site, x: Node, repeats: Node) -> Node:
+    return tile(x, _extents(site, site.sizes(repeats)))
 
 
 def concatenated(site: Site, pieces: Sequence[Node], axis: int) -> Node:
