@@ -216,6 +216,17 @@ def test_bad_feeds(feeds, error, message):
     assert model.run({"ids": [[-1, 0]]})[0].tolist() == [[7, 5]]
 
 
+def test_batch_normalization_of_each_element_in_opset_7():
+    model = model_of(
+        "g (float[n, 3, 4] x) => (y) { y = BatchNormalization <spatial = 0> (x, w, b, b, v) }",
+        opset=7,
+        w=floats(3, 4),
+        b=floats(4, 3).T,
+        v=floats(3, 4) ** 2,
+    )
+    check(model, [[floats(2, 3, 4)], [floats(5, 3, 4)]])
+
+
 def test_importing_hal_imports_no_onnx():
     code = "import sys, hal; assert 'onnx' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

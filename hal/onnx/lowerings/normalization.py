@@ -8,6 +8,7 @@ from hal.graph.shapes import as_axis
 from hal.layers import normalization
 from hal.layers.arithmetic import add, div, equal, mul
 from hal.layers.floats import like, widen
+from hal.onnx.lowerings.shapes import flattened
 from hal.onnx.site import Site
 from hal.onnx.table import lowers
 
@@ -28,7 +29,10 @@ def layer_norm(site: Site, x: Node, scale: Node, bias: Node | None = None) -> tu
 
 @lowers("BatchNormalization")
 def batch_norm(site: Site, x: Node, scale: Node, bias: Node, mean: Node, var: Node) -> tuple[Node, ...]:
-    y = x if x.ndim > 1 else ops.reshape(x, (*x.shape, 1))
+    y, given = x if x.ndim > 1 else ops.reshape(x, (*x.shape, 1)), mean.shape
+    if site["spatial"] == 0:  # each element of a sample is a channel
+        y = flattened(y, 1)
+        scale, bias, mean, var = (site.symbols.reshape(z, y.shape[1:]) for z in (scale, bias, mean, var))
     if not site["training_mode"] and not site.wants(1):
         return (ops.reshape(normalization.batch_norm(y, mean, var, scale, bias, site["epsilon"]), x.shape),)
     seen = normalization.standardize(y, [0, *range(2, y.ndim)], site["epsilon"])
@@ -37,7 +41,7 @@ def batch_norm(site: Site, x: Node, scale: Node, bias: Node, mean: Node, var: No
         add(mul(old, site["momentum"]), mul(like(ops.reshape(new, old.shape), old), 1 - site["momentum"]))
         for old, new in ((mean, seen.mean), (var, seen.variance))
     ]
-    return ops.reshape(ops.cast(y, x.dtype), x.shape), *running
+    return ops.reshape(ops.cast(y, x.dtype), x.shape), *(site.symbols.reshape(z, given) for z in running)
 
 
 @lowers("InstanceNormalization")
