@@ -57,7 +57,7 @@ def functions():
     x = jnp.concat([normal(30), jnp.array([0, 1, -1, 2, 30.5, np.inf, np.nan])])
 
     def f(x):
-        powers = [x**n for n in (0, 1, 5, -2)] + [lax.pow(x, jnp.int32(3)), jnp.log2(x), lax.digamma(x[:30])]
+        powers = [x**n for n in (0, 1, 5, -2)] + [lax.pow(x, jnp.int32(3)), jnp.log2(x), lax.digamma(x[:35])]
         return applied(unary, x), applied("atan2 pow rem div", x, x[::-1]), powers
 
     check(f, x)

@@ -78,7 +78,7 @@ RULES: dict[str, Rule] = {
     "clamp": lambda e, low, x, high: clip(x, low, high),
     "conj": lambda e, x: ops.cast(conjugated(x), e.dtype),
     "convert_element_type": lambda e, x: ops.cast(x, e.dtype),
-    "digamma": _of_operands(special.digamma),
+    "digamma": lambda e, x: ops.where(equal(x, 0), math.nan, special.digamma(x)),
     "div": _of_operands(_div),
     "erf_inv": _of_operands(special.erfinv),
     "ge": lambda e, a, b: elementwise("le", b, a),
