@@ -139,6 +139,15 @@ def test_a_generator_advances_under_jit_and_stops_compiling():
         assert seeded(seed).tolist() == xp.random.default_rng(seed).random(4).tolist()
 
 
+def test_a_generator_takes_numpy_numbers_as_it_does_pythons():
+    rng = xp.random.default_rng(0)
+    assert sorted(rng.permutation(np.int64(5)).tolist()) == list(range(5))
+    with pytest.raises(ValueError, match="scale must not be negative"):
+        rng.normal(0, np.float32(-1))
+    with pytest.raises(ValueError, match="a probability is from 0 to 1"):
+        rng.bernoulli(np.float32(2))
+
+
 def test_permutation():
     shuffled = xp.random.default_rng(0).permutation(xp.arange(40).reshape(2, 20), axis=1).numpy()
     assert sorted(shuffled[0]) == list(range(20)) != list(shuffled[0])

@@ -4,6 +4,7 @@ import operator
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 from hal.array_api.conversion import DeviceLike, as_arrays, asarray
@@ -14,6 +15,7 @@ from hal.base import dtypes
 from hal.base.errors import TraceError
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.graph.shapes import as_axis
 from hal.layers import random
 from hal.lazy import storage
 from hal.lazy.array import Array, apply, node_of, overwrite
@@ -62,14 +64,14 @@ class Generator:
     def normal(
         self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = dtypes.float64
     ) -> Array:
-        if isinstance(scale, (int, float)) and scale < 0:
+        if isinstance(scale, Real) and scale < 0:
             raise ValueError(f"scale must not be negative, unlike {scale}")
         shape, (loc, scale) = self._parameters(size, dtype, loc, scale)
         return asarray(loc + scale * self.standard_normal(shape, dtype))
 
     def bernoulli(self, p: Any = 0.5, size: Any = None) -> Array:
         """Bools that are true with probability `p`, to the precision of float32."""
-        if isinstance(p, (int, float)) and not 0 <= p <= 1:
+        if isinstance(p, Real) and not 0 <= float(p) <= 1:
             raise ValueError(f"a probability is from 0 to 1, unlike {p}")
         shape, (p,) = self._parameters(size, dtypes.float32, p)
         return self._draw(lambda key, p: random.bernoulli(key, shape, p), p)
@@ -90,10 +92,10 @@ class Generator:
 
     def permutation(self, x: Any, axis: int = 0) -> Array:
         """A copy of an array, shuffled along `axis`. An int stands for `arange` of it."""
-        if isinstance(x, int):
+        if isinstance(x, Integral):
             return argsort(self._draw(lambda key: ops.random_bits(key, operator.index(x))))
         x = as_arrays(x, self.state)[0]
-        return take(x, self.permutation(x.shape[axis]), axis, mode="clip")
+        return take(x, self.permutation(x.shape[as_axis(axis, x.ndim)]), axis, mode="clip")
 
 
 def default_rng(seed: Any = None, *, device: DeviceLike = None) -> Generator:
