@@ -11,8 +11,7 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops.reductions import identity
 from hal.graph.shapes import as_axes, as_axis
-from hal.layers.floats import Axes, average
-from hal.layers.floats import widen
+from hal.layers.floats import Axes, average, widen
 from hal.lazy.array import Array
 
 
