@@ -27,7 +27,7 @@ def uneven(row):
 
 
 def test_every_routine_is_described():
-    assert {routine.stem for routine in ROUTINES.values()} == set(blas.__all__)
+    assert {routine.stem for routine in ROUTINES.values()} == set(blas.__all__) - {"matrix", "vector"}
 
 
 @pytest.mark.parametrize("row", {row.name: uneven(row) for row in SINGLE}.values(), ids=str)

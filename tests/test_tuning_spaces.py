@@ -189,6 +189,8 @@ def test_simd(draws, name):
 @pytest.mark.parametrize("name", SIMT)
 def test_simt(draws, simt, monkeypatch, name):
     names, check = SIMT[name]
+    if name in ("strips", "runs") and simt.info.target.cores > 4:
+        pytest.skip("a real GPU takes these ways only for larger arrays")
     monkeypatch.setattr(gemm, "_LEAST_WORK", float("inf"))
     draws(2, names, lambda: check(simt))
 

@@ -63,12 +63,9 @@ class Factor:
 
     def unless_zero(self, x: Node) -> Node:
         """The product; but 0, whatever x holds, for a factor that turns out to be 0."""
-        return self.masking(self.times(x))
-
-    def masking(self, x: Node) -> Node:
         if not isinstance(self.given, Array):
-            return x
-        return ops.where(elementwise("eq", self.node, 0), ops.const(0, x.dtype), x)
+            return self.times(x)
+        return ops.where(elementwise("eq", self.node, 0), ops.const(0, x.dtype), self.times(x))
 
 
 class Result:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hal.array_api.elementwise import conjugated
 from hal.blas import matrices
-from hal.blas.calls import last, read, require_kind, routine, runs_down
+from hal.blas.calls import last, read, require_kind, routine
 from hal.blas.matrices import as_column, as_row
 from hal.blas.results import Factor, Result, Scalar
 from hal.graph.node import Node
@@ -12,21 +12,15 @@ from hal.graph.ops import elementwise
 from hal.lazy.array import Array
 
 
-def _outer(alpha: Factor, x: Node, y: Node, down: bool) -> Node:
-    """Scales the vector that stays the same along a line of memory, which may run `down` a column."""
-    column, row = as_column(x), as_row(y)
-    return alpha.masking(
-        elementwise("mul", *((column, alpha.times(row)) if down else (alpha.times(column), row)))
-    )
+def _outer(alpha: Factor, x: Node, y: Node) -> Node:
+    return alpha.unless_zero(elementwise("mul", as_column(x), as_row(y)))
 
 
 def _general(x: Array, y: Array, a: Array, alpha: Scalar, conj: bool) -> Array:
     (m, n), batch = last("a", a, 2), a.shape[:-2]
     column, row, result = read("x", x, batch, m), read("y", y, batch, n), Result(a, 2)
     factor = result.factor("alpha", alpha)
-    result.update(
-        None if factor.equals(0) else _outer(factor, column, conjugated(row) if conj else row, runs_down(a))
-    )
+    result.update(None if factor.equals(0) else _outer(factor, column, conjugated(row) if conj else row))
     return a
 
 
@@ -63,13 +57,10 @@ def _symmetric(
         result = Result(a, 1, lambda old: matrices.packed_triangle(old, n, bool(lower), bool(row_major)))
     factor, first = result.factor("alpha", alpha, real=hermitian and y is None), read("x", x, batch, n)
     second = first if y is None else read("y", y, batch, n)
-    down = runs_down(a) if row_major is None else not row_major
-    term = _outer(factor, first, conjugated(second) if hermitian else second, down)
+    term = _outer(factor, first, conjugated(second) if hermitian else second)
     if y is not None:
         mirror = factor.conjugated() if hermitian else factor
-        term = elementwise(
-            "add", term, _outer(mirror, second, conjugated(first) if hermitian else first, down)
-        )
+        term = elementwise("add", term, _outer(mirror, second, conjugated(first) if hermitian else first))
     result.update(None if factor.equals(0) else term, hermitian=hermitian)
     return a
 

@@ -48,4 +48,4 @@ class Routine:
 
 
 # rotg and rotmg take no vectors, and have cases of their own.
-ROUTINES = {name: Routine(name) for name in blas.__all__ if name not in ("rotg", "rotmg")}
+ROUTINES = {name: Routine(name) for name in blas.__all__ if name not in ("rotg", "rotmg", "matrix", "vector")}
