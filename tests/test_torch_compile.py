@@ -6,12 +6,14 @@ import random
 import subprocess
 import sys
 import tomllib
+import warnings
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import hal
 import hal.dynamo
@@ -114,6 +116,42 @@ def test_inputs_may_overlap():
     x = torch.arange(6.0, device=PLACE)
     compiled(lambda a, b: a.add_(b * 1).sum())(x[1:], x[:-1])
     assert x.tolist() == [0, 1, 3, 5, 7, 9]
+
+
+def test_inputs_may_overlap_only_in_a_later_call():
+    fast, x = compiled(lambda a, b: a.copy_(b.t() * 2)), randn(40, 40)
+    fast(randn(40, 40), randn(40, 40))
+    expected = x.t() * 2
+    fast(x, x.view(40, 40))
+    assert_close(x, expected)
+
+
+def test_frozen_weights_follow_a_fused_optimizer():
+    model, x = nn.Linear(256, 40).to(PLACE), randn(30, 256)
+    fast = torch.no_grad()(compiled(model, freeze=True))
+    fast(x)
+    model(x).square().sum().backward()
+    torch.optim.AdamW(model.parameters(), 0.1, fused=True).step()
+    assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
+
+
+def test_dropout_in_a_checkpoint_is_drawn_once():
+    x = torch.ones(99, device=PLACE, requires_grad=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", hal.dynamo.FallbackWarning)
+        y = compiled(lambda x: checkpoint(lambda x: functional.dropout(x) * x, x, use_reentrant=False))(x)
+        y.sum().backward()
+    assert_close(x.grad, 2 * y.detach())
+
+
+def test_a_write_through_a_view_of_attention_is_never_lost():
+    def function(q):
+        result = functional.scaled_dot_product_attention(q, q, q)
+        result.transpose(1, 2).view(2, 5, -1).zero_()
+        return result
+
+    with pytest.raises(Exception, match="view"):
+        compiled(function)(randn(2, 5, 2, 4).transpose(1, 2))
 
 
 def test_written_inputs_may_interleave():
@@ -280,7 +318,7 @@ def test_another_device_keeps_the_weights():
         pytest.skip("no OpenCL device")
     model, x = nn.Linear(16, 8).to(PLACE), randn(16, 4).t()
     fast, transfers = compiled(model, device=device.name), []
-    for change in (None, None, lambda: model.bias.add_(1), lambda: model.weight.data.mul_(2)):
+    for change in (None, None, lambda: model.bias.add_(1), lambda: model.weight.data[3, 5].neg_()):
         _ = change and change()
         before = hal.metrics().transfers
         assert_close(fast(x), model(x))

@@ -162,6 +162,14 @@ def test_a_fallback_is_counted_and_named():
     assert hal.metrics().fallbacks == hal.torch.fallbacks.total() == 1
 
 
+def test_views_follow_a_tensor_that_grows():
+    x = torch.zeros(4, device="hal")
+    view = x[:2]
+    x.resize_(8)
+    view.add_(1)
+    assert x[:4].tolist() == [1, 1, 0, 0]
+
+
 def test_mistakes_are_named():
     x = torch.ones(2, 3, device="hal")
     for message, mistake in {

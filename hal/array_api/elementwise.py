@@ -9,6 +9,7 @@ from hal.array_api.creation import zeros_like
 from hal.base import dtypes
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers.complex_parts import conjugated, parts
 from hal.lazy.array import Array, elementwise, from_node, node_of, promoted
 
 Unary = Callable[[Any], Array]
@@ -94,16 +95,6 @@ def real(x: Any, /) -> Array:
 def imag(x: Any, /) -> Array:
     x = asarray(x)
     return elementwise("imag", x) if x.dtype in dtypes.COMPLEX else zeros_like(x)
-
-
-def parts(x: Node) -> list[Node]:
-    """The real and imaginary parts of a complex node; any other node by itself."""
-    return [ops.elementwise(part, x) for part in ("real", "imag")] if x.dtype in dtypes.COMPLEX else [x]
-
-
-def conjugated(x: Node) -> Node:
-    first, *second = parts(x)
-    return ops.elementwise("complex", first, ops.elementwise("neg", *second)) if second else x
 
 
 def conj(x: Any, /) -> Array:

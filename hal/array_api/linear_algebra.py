@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from hal.array_api.conversion import as_arrays, asarray, compute
-from hal.array_api.elementwise import conjugated
 from hal.array_api.manipulation import moveaxis
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.shapes import as_axes
+from hal.layers.complex_parts import conjugated
 from hal.layers.einsum import einsum as contracted
 from hal.lazy.array import Array, apply
 

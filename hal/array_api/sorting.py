@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 from hal.array_api.conversion import as_arrays, asarray, compute
 from hal.array_api.creation import arange
-from hal.array_api.elementwise import parts
 from hal.array_api.manipulation import diff
 from hal.array_api.statistics import cumulative_sum
 from hal.base import dtypes, sizes
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.layers import masks
-from hal.layers.sorting import order_by
+from hal.layers.complex_parts import parts
+from hal.layers.sorting import bisect, order_by
 from hal.lazy.array import Array, apply, from_node, host_of, node_of
 
 _FEW = 32  # up to this many values are compared directly, rather than sorted and searched
@@ -33,29 +33,6 @@ def sort(x: Array, /, axis: int = -1, *, descending: bool = False, stable: bool 
     return compute(build, x)
 
 
-def _precedes(a: Node, b: Node) -> Node:
-    """a < b in the order of sorting."""
-    if a.dtype not in dtypes.FLOATS:
-        return ops.elementwise("lt", a, b)
-    return ops.elementwise(
-        "and", ops.elementwise("eq", a, a), ops.elementwise("not", ops.elementwise("le", b, a))
-    )
-
-
-def _bisect(ordered: Node, values: Node, right: bool) -> Node:
-    """A binary search with no branch: each step settles one bit of the answer."""
-    count = sizes.estimate(ordered.shape[0])
-    found = ops.const(0, dtypes.int64, values.shape)
-    for bit in reversed(range(count.bit_length())):
-        tried = ops.elementwise("min", ops.elementwise("add", found, 1 << bit), count)
-        last = ops.take(ordered, ops.elementwise("sub", tried, 1), mode="clip")
-        if right:
-            found = ops.where(_precedes(values, last), found, tried)
-        else:
-            found = ops.where(_precedes(last, values), tried, found)
-    return found
-
-
 def searchsorted(x1: Array, x2: Any, /, side: str = "left", sorter: Array | None = None) -> Array:
     x1, x2 = as_arrays(x1, x2)
     if side not in ("left", "right"):
@@ -65,7 +42,7 @@ def searchsorted(x1: Array, x2: Any, /, side: str = "left", sorter: Array | None
     ordered = x1 if sorter is None else x1[sorter]
     if ordered.shape != x1.shape:
         raise ValueError(f"the sorter has shape {ordered.shape}, but the array has shape {x1.shape}")
-    return compute(lambda ordered, values: _bisect(ordered, values, side == "right"), ordered, x2)
+    return compute(lambda ordered, values: bisect(ordered, values, side == "right"), ordered, x2)
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
@@ -76,7 +53,7 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
             found = ops.reduce("max", ops.elementwise("eq", ops.reshape(x, (*x.shape, 1)), pool), -1)
         else:
             pool = ops.sort(pool)
-            found = ops.elementwise("eq", x, ops.take(pool, _bisect(pool, x, right=False), mode="clip"))
+            found = ops.elementwise("eq", x, ops.take(pool, bisect(pool, x, right=False), mode="clip"))
         return ops.elementwise("not", found) if invert else found
 
     x1, x2 = as_arrays(x1, x2)

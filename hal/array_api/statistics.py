@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 from hal.array_api.conversion import compute
-from hal.array_api.elementwise import parts
 from hal.base import dtypes, sizes
 from hal.base.dtypes import DType, as_dtype
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops.reductions import identity
 from hal.graph.shapes import as_axes, as_axis
+from hal.layers.complex_parts import parts
 from hal.layers.floats import Axes, average, widen
 from hal.lazy.array import Array
 

@@ -21,9 +21,10 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops.reductions import identity
 from hal.graph.shapes import broadcast_shapes
-from hal.layers.arithmetic import add, both, div, equal, less, mul, sub, within
+from hal.layers.arithmetic import add, div, equal, less, mul, sub, within
 from hal.layers.axes import along, narrow
 from hal.layers.floats import widen
+from hal.layers.sorting import bisect
 
 _COMBINATIONS = {
     "sum": "add",
@@ -252,14 +253,6 @@ def _to_length(x: Node, shape: Shape) -> Node:
 def _searchsorted(
     call: Call, edges: Node, x: Node, short: bool, right: bool, side: str | None, order: Any
 ) -> Node:
-    """A binary search, spelled out for a fixed number of edges."""
-    count = edges.shape[-1]
-    if not isinstance(count, int) or order is not None or edges.dtype != x.dtype:
+    if not isinstance(edges.shape[-1], int) or order is not None or edges.dtype != x.dtype:
         raise NotImplementedError("hal searches a fixed number of sorted edges of the values' dtype")
-    found = ops.const(0, dtypes.int64, x.shape)
-    for step in (1 << bit for bit in reversed(range(count.bit_length()))):
-        probe = add(found, step - 1)
-        edge = (ops.take if edges.ndim == 1 else ops.take_along_axis)(edges, probe, -1, "clip")
-        stops = less(x, edge) if right or side == "right" else ops.elementwise("le", x, edge)
-        found = ops.where(both(less(probe, count), ops.elementwise("not", stops)), add(found, step), found)
-    return found
+    return bisect(edges, x, right or side == "right")

@@ -12,7 +12,7 @@ from hal.base.sizes import Shape, Size
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.layers.arithmetic import mul, sub
-from hal.layers.axes import along, narrow
+from hal.layers.axes import along, narrow, tile
 from hal.layers.floats import widen
 from hal.layers.padding import folded
 
@@ -221,9 +221,7 @@ _padding("replication", "edge")
 
 @lowers("repeat")
 def _repeat(call: Call, x: Node, counts: list[Size]) -> Node:
-    shape = (1,) * (len(counts) - x.ndim) + x.shape
-    spaced = reshaped(x, [m for n in shape for m in (1, n)])
-    return reshaped(ops.broadcast(spaced, [n for pair in zip(counts, shape) for n in pair]), call.shape)
+    return reshaped(tile(reshaped(x, (1,) * (len(counts) - x.ndim) + x.shape), counts), call.shape)
 
 
 @lowers("resize")

@@ -26,6 +26,7 @@ from hal.graph.node import Node
 from hal.graph.ops import elementwise, where
 from hal.layers import activations
 from hal.layers.arithmetic import add, at_most, both, div, either, equal, less, mul, sub
+from hal.layers.complex_parts import conjugated
 from hal.layers.floats import widen
 
 
@@ -223,8 +224,4 @@ def _elu(call: Call, x: Node, *factors: Any) -> Node:
     return mul(where(less(0, x), x, mul(elementwise("expm1", mul(x, input_scale)), alpha)), scale)
 
 
-def conjugate(x: Node) -> Node:
-    return elementwise("complex", elementwise("real", x), neg(elementwise("imag", x)))
-
-
-_arithmetic("_conj _conj_physical", conjugate)
+_arithmetic("_conj _conj_physical", conjugated)

@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 
-from hal.array_api.elementwise import conjugated, parts
 from hal.base import dtypes
 from hal.blas.calls import last, read, require_kind, routine
 from hal.blas.positions import magnitudes, position
@@ -15,6 +14,7 @@ from hal.blas.results import Result, Scalar, scaled
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
+from hal.layers.complex_parts import conjugated, parts
 from hal.lazy.array import Array, from_node
 
 

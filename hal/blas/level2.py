@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hal.array_api.elementwise import conjugated, parts
 from hal.blas import matrices, one_pass
 from hal.blas.calls import integer, last, read, require_kind, routine, runs_down
 from hal.blas.matrices import Matrix, as_column
@@ -13,6 +12,7 @@ from hal.blas.solving import solved
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
+from hal.layers.complex_parts import conjugated, parts
 from hal.lazy.array import Array
 
 

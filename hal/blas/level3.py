@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from hal.array_api.elementwise import conjugated
 from hal.base.dtypes import DType
 from hal.blas.calls import last, read, require_kind, routine, runs_down
 from hal.blas.matrices import Matrix, full_triangle, on_diagonal, real_on_diagonal, triangle, turned
@@ -12,6 +11,7 @@ from hal.blas.solving import solved
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
+from hal.layers.complex_parts import conjugated
 from hal.layers.floats import widen
 from hal.lazy.array import Array
 

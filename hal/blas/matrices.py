@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from hal.array_api.elementwise import conjugated, parts
 from hal.base import sizes
 from hal.base.sizes import Shape, Size
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
 from hal.graph.ops.patterns import Pattern, mapped
+from hal.layers.complex_parts import conjugated, parts
 
 Storage = Literal["full", "band", "packed"]
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hal.array_api.elementwise import parts
 from hal.base import dtypes, sizes
 from hal.base.dtypes import int32, int64
 from hal.base.sizes import Shape, Size
@@ -23,6 +22,7 @@ from hal.graph.ops import elementwise
 from hal.graph.ops.patterns import composite
 from hal.kir.ir import Function, Value
 from hal.kir.target import Target
+from hal.layers.complex_parts import parts
 from hal.schedules.points import KernelBuilder, lane
 from hal.schedules.simt.lanes import LANES, Team
 from hal.schedules.spans import below

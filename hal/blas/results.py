@@ -7,7 +7,6 @@ import numbers
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from hal.array_api.elementwise import conjugated, parts
 from hal.base import dtypes
 from hal.base.dtypes import DType
 from hal.base.sizes import Shape
@@ -16,6 +15,7 @@ from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
 from hal.graph.ops.patterns import place
+from hal.layers.complex_parts import conjugated, parts
 from hal.layers.floats import widen
 from hal.lazy import storage, views
 from hal.lazy.arithmetic import number_node

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hal.array_api as xp
-from hal.array_api.elementwise import parts
 from hal.base import dtypes
 from hal.blas.calls import last, read, require_kind, routine
 from hal.blas.results import Result, Scalar, write_both
 from hal.graph import ops
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
+from hal.layers.complex_parts import parts
 from hal.lazy.array import Array, node_of
 
 _GAMMA = 4096.0  # modified rotations keep their weights between its inverse square and its square

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from hal.array_api.elementwise import conjugated
 from hal.blas import matrices
 from hal.blas.calls import last, read, require_kind, routine
 from hal.blas.matrices import as_column, as_row
 from hal.blas.results import Factor, Result, Scalar
 from hal.graph.node import Node
 from hal.graph.ops import elementwise
+from hal.layers.complex_parts import conjugated
 from hal.lazy.array import Array
 
 

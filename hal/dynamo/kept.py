@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 T = TypeVar("T")
 
@@ -12,6 +13,13 @@ T = TypeVar("T")
 def versions(tensors: Iterable[torch.Tensor]) -> list[int]:
     """Each counts its tensor's writes, apart from those through `.data`. Inference tensors count none."""
     return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+@register_optimizer_step_post_hook
+def _count_fused_steps(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """PyTorch's fused optimisers don't."""
+    weights = [x for group in optimizer.param_groups if group.get("fused") for x in group["params"]]
+    torch.autograd.graph.increment_version([x for x in weights if x.grad is not None])
 
 
 class Kept(Generic[T]):

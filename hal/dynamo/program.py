@@ -150,6 +150,8 @@ class _Program:
         if node.target is operator.getitem and example is None:
             self._names[node] = "None"
             return
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            return self._outside(node, "it has no lowering")
         tensors = _tensors(example) or [x for a in node.all_input_nodes for x in _tensors(_example(a))]
         if not tensors or tensors[0].device.type == "hal" or node.target is aten._local_scalar_dense.default:
             return self._outside(node, None)

@@ -1,7 +1,7 @@
 """Runs a segment on PyTorch's tensors: in their own memory, or on copies that another device holds."""
 
 import functools
-import math
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,9 +28,8 @@ Ints = tuple[int, ...]
 
 _DLPACK_TYPES = {"cpu": 1, "cuda": 10 if torch.version.hip else 2}
 _POOLED = 1 << 18  # bytes; malloc gives larger blocks back to the system, and each run would fault them in
-_SAMPLES = 64  # elements of a kept weight that each call looks at
 _address = torch.Tensor.data_ptr
-_copies = Kept[Buffer]()  # of weights, on devices that can't reach them
+_copies = Kept[tuple[Buffer, torch.Tensor | None]]()  # of weights, on another device and to compare with
 
 
 def runner(
@@ -53,6 +52,12 @@ def runner(
 def _with_memory(tensors: Tensors) -> Tensors:
     """Autograd may give a gradient of zeros that has none."""
     return [x.clone() if x._is_zerotensor() else x for x in tensors]
+
+
+def _words(memory: torch.Tensor) -> torch.Tensor:
+    """As integers, which equal themselves, and as wide as may be."""
+    is_aligned = memory.nbytes % 8 == memory.storage_offset() * memory.itemsize % 8 == 0
+    return memory.view(torch.uint8).view(torch.int64 if is_aligned else torch.uint8)
 
 
 class _Runner:
@@ -78,7 +83,14 @@ class _Runner:
                 for x, dtype, span in made
             ]
 
-        self._results = results
+        @functools.lru_cache(256)
+        def input_bytes(values: Ints) -> list[int]:
+            known = dict(zip(computation.symbols, values))
+            return [
+                sizes.evaluate(sizes.product(x.shape), known) * x.dtype.itemsize for x in computation.inputs
+            ]
+
+        self._results, self._input_bytes = results, input_bytes
 
     def _raise_failures(self, outputs: list[torch.Tensor]) -> None:
         """Takes the flags off the end of the outputs."""
@@ -88,6 +100,26 @@ class _Runner:
 
 
 class _InPlace(_Runner):
+    def _separated(self, plan: Plan, tensors: Tensors, values: Ints) -> Tensors:
+        """With a copy of each input that overlaps a written one. Dynamo has no guard against that."""
+        places = enumerate(zip(map(_address, tensors), self._input_bytes(values)))
+        spans = sorted([(at, at + nbytes, i) for i, (at, nbytes) in places if at and nbytes])
+        if all(first[1] <= second[0] for first, second in itertools.pairwise(spans)):
+            return tensors
+        written, copied, unended = set(plan.overwritten), set[int](), list[tuple[int, int]]()
+        for start, end, i in spans:
+            unended = [(stop, j) for stop, j in unended if stop > start]
+            for _, j in unended:
+                if {i, j} <= written:
+                    raise RuntimeError(
+                        "the compiled function writes to two inputs that overlap, unlike when it was traced"
+                    )
+                copied |= {i, j} - written if {i, j} & written else set()
+            unended.append((end, i))
+        return (
+            [span_of(x).clone() if i in copied else x for i, x in enumerate(tensors)] if copied else tensors
+        )
+
     def _borrowed(self, tensors: Tensors) -> list[Buffer]:
         return [
             dlpack.borrow(self._device, x, _address(x), node.dtype, tuple(x.shape), x.stride(), False)[0]
@@ -122,6 +154,7 @@ class _OnHost(_InPlace):
 
     def run(self, tensors: Tensors, values: Ints, scalars: Ints) -> Tensors:
         plan, queue, pool = self._variants.plan(values), self._device.queue, self._device.pool
+        tensors = self._separated(plan, tensors, values) if plan.overwritten else tensors
         if observers:
             self._announce(plan, tensors, scalars)
         addresses = [*map(_address, tensors)]
@@ -159,6 +192,7 @@ class _OnStream(_InPlace):
     def run(self, tensors: Tensors, values: Ints, scalars: Ints) -> Tensors:
         plan, place, queue = self._variants.plan(values), self._place, self._device.foreign_queue
         assert queue is not None
+        tensors = self._separated(plan, tensors, values) if plan.overwritten else tensors
         given, addresses, alignment = tensors, [*map(_address, tensors)], self._device.info.target.alignment
         if functools.reduce(operator.or_, addresses, 0) % alignment or 0 in addresses:
             tensors = [span_of(x).clone() if _address(x) % alignment else x for x in _with_memory(given)]
@@ -208,12 +242,15 @@ class _Copying(_Runner):
         key = self._device, self._place, _address(tensor), memory.nbytes
         if not self._weights[position] and key not in _copies:
             return upload(tensor, self._device)
-        # The version misses writes through `.data`. A sample sees those that change most of a weight.
-        sample = (
-            memory[:: math.ceil(len(memory) / _SAMPLES) | 1] if position not in self._frozen else memory[:0]
-        )
-        stamp = versions([tensor]), sample.cpu().contiguous().view(torch.uint8).numpy().tobytes()
-        return _copies.get(key, stamp) or _copies.put(key, stamp, upload(tensor, self._device), [tensor])
+        # The version misses writes through `.data`, and batch norm's to its statistics.
+        is_trusted, stamp = position in self._frozen and tensor.ndim > 1, versions([tensor])
+        buffer, earlier = _copies.get(key, stamp) or (None, None)
+        if buffer is not None and (
+            is_trusted or (earlier is not None and torch.equal(earlier, _words(memory)))
+        ):
+            return buffer
+        snapshot = None if is_trusted else _words(memory).clone()
+        return _copies.put(key, stamp, (upload(tensor, self._device), snapshot), [tensor])[0]
 
     def run(self, tensors: Tensors, values: Ints, scalars: Ints) -> Tensors:
         plan, prepared = self._variants.plan(values), list[Buffer]()

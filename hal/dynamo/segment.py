@@ -13,7 +13,6 @@ from hal.aten import Call, Spec, lower
 from hal.aten.layouts import Layout, in_memory_order, read, stored, written
 from hal.aten.movement import converted
 from hal.aten.operands import Number, dtype_of, neg, not_, relabelled
-from hal.aten.pointwise import conjugate
 from hal.base import dtypes, sizes
 from hal.base.dtypes import DType
 from hal.base.sizes import Poly, Symbol
@@ -23,6 +22,7 @@ from hal.graph.computation import Computation
 from hal.graph.node import Node, ordered, rewrite
 from hal.layers import random
 from hal.layers.arithmetic import either
+from hal.layers.complex_parts import conjugated
 
 aten = torch.ops.aten
 KEY = "new_key()"  # in generated code
@@ -116,7 +116,7 @@ class Segment:
         self._memory[node] = Node("input", (), layout.memory_shape, dtype)
         self._sharers[_storage(node)].append(node)
         value = read(self._memory[node], layout)
-        value = conjugate(value) if example.is_conj() else value
+        value = conjugated(value) if example.is_conj() else value
         return neg(value) if example.is_neg() else value
 
     def _scalar(self, source: str | fx.Node, dtype: DType) -> Node:

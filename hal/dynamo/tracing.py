@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import guard_bool
 from hal.aten import DECOMPOSITIONS
 from hal.aten.decompositions import COMPOSITES
 from hal.aten.table import is_composite
+from hal.dynamo.kept import versions
 from hal.dynamo.program import Options, compile_graph
 from hal.runtime import discovery
 
@@ -80,7 +81,8 @@ def _reshape_for_views(module: torch.fx.GraphModule) -> None:
     """A program may view attention's result in a way that only the strides of PyTorch's kernel allow."""
     if any(node.target is torch.nn.functional.scaled_dot_product_attention for node in module.graph.nodes):
         for node in module.graph.find_nodes(op="call_method", target="view"):
-            if not node.kwargs and not isinstance(node.args[-1], torch.dtype):
+            is_written = versions([node.meta["example_value"]]) != [0]  # a copy would lose the write
+            if not (is_written or node.kwargs or isinstance(node.args[-1], torch.dtype)):
                 node.target = "reshape"
         module.recompile()
 

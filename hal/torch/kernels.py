@@ -77,11 +77,11 @@ def _resize(x: Tensor, shape: Sequence[int], memory_format: torch.memory_format 
     count = sizes.estimate(layout.offset + layout.span)
     if count * x.itemsize <= memory.nbytes:
         return tensors.place_on(x, x.untyped_storage(), layout)
-    larger = tensors.Memory(count * x.itemsize)
-    with lock:
+    with lock:  # its other views go on sharing it
         old = ops.reshape(memory.value(dtype_of(x.dtype)), sizes.ceil_div(memory.nbytes, x.itemsize))
-        larger.write(ops.pad(old, [(0, count - old.shape[0])]))
-    return tensors.place_on(x, larger.as_storage(), layout)
+        memory.nbytes, memory.lazy = count * x.itemsize, None
+        memory.write(ops.pad(old, [(0, count - old.shape[0])]))
+    return tensors.place_on(x, memory.as_storage(), layout)
 
 
 @_kernel(aten.set_.source_Storage)

@@ -13,11 +13,11 @@ from hal.aten import layouts, transfers
 from hal.aten.layouts import Layout
 from hal.aten.movement import reinterpreted
 from hal.aten.operands import dtype_of, neg, reshaped
-from hal.aten.pointwise import conjugate
 from hal.base import dtypes, sizes
 from hal.base.dtypes import DType
 from hal.graph import ops
 from hal.graph.node import Node
+from hal.layers.complex_parts import conjugated
 from hal.lazy import storage
 from hal.runtime import discovery
 from hal.runtime.buffer import Buffer
@@ -133,7 +133,7 @@ def node_of(tensor: torch.Tensor) -> Node:
 
 
 def _signed(tensor: torch.Tensor, value: Node) -> Node:
-    value = conjugate(value) if tensor.is_conj() else value
+    value = conjugated(value) if tensor.is_conj() else value
     return neg(value) if tensor.is_neg() else value
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from jax import lax
 
-from hal.array_api.elementwise import conjugated
 from hal.base import dtypes
 from hal.graph import ops
 from hal.graph.node import Node
@@ -13,6 +12,7 @@ from hal.graph.ops import elementwise
 from hal.jax.lowering import Equation, Rule
 from hal.layers import special
 from hal.layers.arithmetic import add, clip, div, equal, less, mul, sub
+from hal.layers.complex_parts import conjugated
 from hal.layers.floats import widen
 
 _SAME_NAME = (

@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from hal.array_api.elementwise import parts
 from hal.base import dtypes
 from hal.base.dtypes import DType
 from hal.graph import ops
@@ -12,6 +11,7 @@ from hal.graph.node import Node
 from hal.jax.lowering import Equation, Rule, extents
 from hal.jax.rules.bits import total_order
 from hal.layers.axes import narrow, select, top_k
+from hal.layers.complex_parts import parts
 from hal.layers.floats import widen
 from hal.layers.sorting import order_by
 
