@@ -42,7 +42,7 @@ class Map(NamedTuple):
     def emit(self, k: KernelBuilder, box: Box, streamed: frozenset[Tensor] = frozenset()) -> None:
         stage, along, coverage = self.stage, self.along, Coverage(self.stage)
         outer = [axis for axis in stage.axes if axis not in (along, self.across)]
-        ahead = self._ahead(k.target)
+        ahead = self._ahead(k.target, outer[-1] if coverage.skips and outer else None)
         for where in loops.walk(k, outer, box, {}, stage.exprs):
             if along is None:
                 Point(k, where).store(stage.stores)
@@ -59,9 +59,10 @@ class Map(NamedTuple):
                         point.prefetch(tensor, at, 1)
                     point.store(stage.stores, streamed)
 
-    def _ahead(self, target: Target) -> list[tuple[Tensor, Size]]:
+    def _ahead(self, target: Target, rows: Axis | None) -> list[tuple[Tensor, Size]]:
         """The cache lines for a vector to prefetch. A processor's own prefetchers lose their stream at the
-        end of each row of a large matrix."""
+        end of each row of a large matrix. What lies ahead in a triangle is mostly skipped, so it takes the
+        next of its `rows`."""
         if self.along is None or len(self.stage.axes) < 2:
             return []
         found: dict[Tensor, list[Size]] = {}
@@ -70,7 +71,8 @@ class Map(NamedTuple):
             is_large = 2 * estimate(x.attr.size) * each > target.cache_bytes[2]
             if is_large and step in (1, 2) and not expr.indirections(x.at):
                 lines = range(0, estimate(step) * self.width * each, _LINE)
-                found.setdefault(x.attr, [x.at + (_AHEAD + line) // each for line in lines])
+                at = x.at + _AHEAD // each if rows is None else sizes.substitute(x.at, {rows: rows.size + 1})
+                found.setdefault(x.attr, [at + line // each for line in lines])
         return [(tensor, at) for tensor, places in found.items() for at in places]
 
     def _emit_tiles(self, k: KernelBuilder, box: Box, where: Where, along: Axis, across: Axis) -> None:
