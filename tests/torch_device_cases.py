@@ -177,6 +177,7 @@ def test_mistakes_are_named():
         "broadcast": lambda: x[0].add_(x),
         "can't be cast": lambda: x.long().div_(2),
         "single memory location": lambda: x[0].expand(2, 3).add_(1),
+        "same dtype": lambda: x @ x.T.double(),
         "only hal:0": lambda: x.to("hal:1"),
     }.items():
         with pytest.raises(RuntimeError, match=message):

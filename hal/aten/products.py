@@ -25,6 +25,8 @@ def _unbroadcast(x: Node) -> Node:
 
 def _product(a: Node, b: Node, dtype: dtypes.DType) -> Node:
     """a @ b, with its leading axes maybe split."""
+    if a.dtype != b.dtype:  # PyTorch then raises its own error
+        raise NotImplementedError(f"its operands are {a.dtype} and {b.dtype}")
     a, b = ops.cast(a, dtype), ops.cast(b, dtype)
     b = relabelled(b, (*a.shape[:-2], a.shape[-1], *b.shape[-1:])[: b.ndim])
     if a.ndim == b.ndim == 2:
