@@ -20,6 +20,7 @@ from hal.layers.floats import widen
 from hal.lazy import storage, views
 from hal.lazy.arithmetic import number_node
 from hal.lazy.array import Array, from_node, node_of, overwrite
+from hal.runtime.dlpack import dense_layout
 
 Scalar: TypeAlias = complex | Array  # an array holds one for each member of a batch, or one for all
 
@@ -78,7 +79,7 @@ class Result:
             array.shape[: array.ndim - rank],
         )
         self.layout, base = array._layout(), array._storage.visible().value()
-        self.is_plain = array._is_whole() and self.layout == views.dense_layout(array.shape)
+        self.is_plain = array._is_whole() and self.layout == dense_layout(array.shape)
         # Read with the numbers that it is written with, a view is evidently updated point for point.
         steps = (views.strided_step(self.layout),) if array._signature[4] else ()
         self.stored = views.read(base, steps)

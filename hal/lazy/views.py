@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from hal.base import sizes
 from hal.graph.node import Node
-from hal.runtime.dlpack import Layout
+from hal.runtime.dlpack import Layout, dense_layout
 
 Ints = tuple[int, ...]
 _MOST_STEPS = 8  # a longer list becomes one strided step
@@ -26,10 +26,6 @@ class Step(NamedTuple):
 
 
 Steps = tuple[Step, ...]
-
-
-def dense_layout(shape: Ints) -> Layout:
-    return Layout(shape, tuple(map(sizes.estimate, sizes.dense_strides(shape))), 0)
 
 
 def strided_step(layout: Layout) -> Step:

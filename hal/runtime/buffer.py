@@ -109,8 +109,7 @@ class Buffer:
         if copy:
             self.device.queue.copy(source, self)
         source.shared = True
-        strides = tuple(math.prod(self.shape[i + 1 :]) for i in range(len(self.shape)))
-        return dlpack.export(source, dlpack.Layout(self.shape, strides, 0), source.readonly, max_version)
+        return dlpack.export(source, dlpack.dense_layout(self.shape), source.readonly, max_version)
 
     def write(self, values: ArrayLike, queue: Queue | None = None) -> None:
         """Replaces the contents, after the work now on `queue`. `values` may change once this returns."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.base import dtypes
+from hal.base import dtypes, sizes
 from hal.runtime.buffer import Buffer
 from hal.runtime.device import Device
 from hal.runtime.discovery import each_device
@@ -57,6 +57,10 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
+
+
+def dense_layout(shape: tuple[int, ...]) -> Layout:
+    return Layout(shape, tuple(map(sizes.estimate, sizes.dense_strides(shape))), 0)
 
 
 def _open(capsule: Any) -> tuple[_Tensor, int]:
